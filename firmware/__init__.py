@@ -1,0 +1,1 @@
+"""The hardware: virtual time, memories, queue firmware, engines and device profiles."""

@@ -1,0 +1,1 @@
+"""Machines and the command line."""
