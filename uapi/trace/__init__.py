@@ -1,0 +1,1 @@
+"""Trace events, one module for each layer that emits them, and the file format that stores them."""

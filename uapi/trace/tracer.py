@@ -1,0 +1,56 @@
+"""The tracepoint mechanism: typed events go to whichever sinks are attached.
+
+An event is a `NamedTuple` whose fields are `int` or `str`, registered under its name in the file
+format. Emitters test `tracer.on` first, so that a run without sinks never builds an event.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from accelemu.uapi.clock import Clock
+
+Event: TypeAlias = tuple[Any, ...]
+Sink: TypeAlias = Callable[[int, Event], None]
+"""Takes the time in picoseconds and the event."""
+
+EventType = TypeVar("EventType", bound=type[Event])
+
+EVENT_NAMES: dict[type[Event], str] = {}
+"""Each event class and its name in a trace file. Filled at import, then constant."""
+
+
+def tracepoint(name: str) -> Callable[[EventType], EventType]:
+    """Class decorator that makes a `NamedTuple` the event called `name`."""
+
+    def register(cls: EventType) -> EventType:
+        EVENT_NAMES[cls] = name
+        return cls
+
+    return register
+
+
+class Tracer:
+    """The one stream of events of a machine."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.on = False
+        self._clock = clock
+        self._sinks: list[Sink] = []
+
+    def attach(self, sink: Sink) -> None:
+        self._sinks.append(sink)
+        self.on = True
+
+    def detach(self, sink: Sink) -> None:
+        self._sinks.remove(sink)
+        self.on = bool(self._sinks)
+
+    def close(self) -> None:
+        """Detach every sink."""
+        self._sinks.clear()
+        self.on = False
+
+    def emit(self, event: Event) -> None:
+        now = self._clock.now
+        for sink in self._sinks:
+            sink(now, event)
