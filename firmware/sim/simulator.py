@@ -1,0 +1,329 @@
+"""One machine's event heap, and the hand-off that keeps its tasks in a seeded order.
+
+A task that waits dispatches the heap itself: it runs the timers that are due, and then either
+carries on, if it is next, or wakes exactly one successor and parks. That costs at most one Trio
+switch per event, where `trio.sleep` on a mock clock costs seven times as much and does not repeat.
+
+A user's ("foreign") task may wake other tasks or set deadlines at any time. So the hand-off stops
+when it wakes one, and such a task never dispatches: it only parks, and the clock resumes the heap
+once Trio is idle. Its place among events of the same instant is a hash of the seed, the time and
+its spawn path, which does not depend on the order in which Trio happened to run it.
+"""
+
+import contextlib
+import functools
+import heapq
+import math
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import Any, NoReturn
+
+import trio
+from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+
+from accelemu.firmware.sim.clock import VirtualClock
+from accelemu.firmware.sim.task import Killed, Task
+from accelemu.uapi.clock import format_time
+from accelemu.uapi.trace.tracer import Tracer
+
+_RANK_BITS = 29
+_RANK_MASK = (1 << _RANK_BITS) - 1
+
+
+class DeadlockError(RuntimeError):
+    """Every task is waiting and no timer is left. The message says who waits for what."""
+
+
+class Timer:
+    """A callback at a set time, like Linux's `timer_list`. It may be armed again and again.
+
+    Callbacks are plain calls that cannot block. Those due at one instant run in the order they were
+    armed, before any task that is due then.
+    """
+
+    __slots__ = ("_sim", "callback", "seq")
+
+    def __init__(self, sim: "Simulator", callback: Callable[[], object]) -> None:
+        self._sim = sim
+        self.callback = callback
+        self.seq = 0
+
+    @property
+    def pending(self) -> bool:
+        return self.seq != 0
+
+    def start(self, delay: int) -> None:
+        """Fire `delay` picoseconds from now, instead of at any time set before."""
+        self._sim.schedule(self, self._sim.now + delay, 0)
+
+    def cancel(self) -> None:
+        self.seq = 0
+
+
+class Simulator:
+    """Virtual time for one machine. Make one with `open_simulator`."""
+
+    def __init__(self, clock: VirtualClock, nursery: trio.Nursery, seed: int) -> None:
+        self.now = clock.now
+        self.seed = seed
+        self.trace = Tracer(self)
+        self._clock = clock
+        self._nursery = nursery
+        self._random_bits = random.Random(seed).getrandbits
+        self._heap: list[tuple[int, int, int, Any]] = []
+        self._compact_at = 64
+        self._seq = 0
+        self._horizon: float = 0
+        """Hand-off stops before this time: Trio or another machine has something due then."""
+        self._baton: Task | None = None
+        """The model task that is running alone, and so may dispatch."""
+        self._tasks: dict[trio.lowlevel.Task, Task] = {}
+        self._closed = False
+
+    def call_later(self, delay: int, callback: Callable[[], object]) -> Timer:
+        timer = Timer(self, callback)
+        timer.start(delay)
+        return timer
+
+    def spawn(self, name: str, body: Callable[..., Awaitable[object]], *args: object) -> Task:
+        """Start a model task. It must wait only on this simulator, except in `foreign_code`."""
+        task = Task(name, functools.partial(body, *args))
+        self.wake(task)
+        return task
+
+    def kill(self, task: Task) -> None:
+        """End a model task at the wait it is in, or at its next one."""
+        if task.killed:
+            return
+        task.killed = True
+        if task.scope and task.foreign and not task.parked:
+            task.scope.cancel()
+        elif task.parked or task is self._baton:
+            self.wake(task)
+        else:
+            task.seq = 0
+
+    def current(self) -> Task:
+        """The calling task. A user's task is known to the simulator only while it waits here."""
+        trio_task = current_task()
+        task = self._tasks.get(trio_task)
+        if task is None:
+            task = Task(f"task {trio_task.name.rpartition('.')[2]}", None)
+            task.trio_task = trio_task
+        return task
+
+    @contextlib.contextmanager
+    def foreign_code(self) -> Iterator[None]:
+        """Let the calling model task run a user's code, which may use any of Trio."""
+        task = self.current()
+        was_foreign, task.foreign, self._baton = task.foreign, True, None
+        self._clock.advance(self.now)
+        try:
+            yield
+        finally:
+            task.foreign = was_foreign
+
+    async def sleep(self, duration: int) -> None:
+        """Let `duration` picoseconds pass. For a user's task this is the gate into the model."""
+        when = self.now + duration
+        task = self._baton
+        if task is None or task.trio_task is not current_task():
+            task = self.current()
+        elif when < self._horizon and not (self._heap and self._heap[0][0] <= when):
+            self.now = when
+            return
+        await self.park(task, when)
+
+    def wake(self, task: Task, delay: int = 0) -> None:
+        """Resume a parked task after `delay`, instead of at the time it asked for."""
+        self.schedule(task, self.now + delay, self._random_bits(_RANK_BITS) + 1)
+
+    async def park(self, task: Task, when: int | None) -> None:
+        """Block the calling `task` until `when`, or until it is woken."""
+        if task.killed:
+            raise Killed
+        if self._closed:
+            await trio.lowlevel.checkpoint()
+            raise trio.ClosedResourceError("the machine has been shut down")
+        task.parked = True
+        if task is self._baton:
+            if when is not None:
+                self.wake(task, when - self.now)
+            if not self._dispatch(task):
+                await wait_task_rescheduled(functools.partial(self._abort, task))
+        else:
+            await self._park_until_idle(task, when)
+        task.parked = False
+        if task.killed:
+            raise Killed
+        if task.raise_cancel is not None:
+            raise_cancel, task.raise_cancel = task.raise_cancel, None
+            raise_cancel()
+
+    def schedule(self, item: Task | Timer, when: int, rank: int) -> None:
+        """Put `item` on the heap. Events of one instant go by `rank`, then by age."""
+        item.seq = self._seq = self._seq + 1
+        heap = self._heap
+        heapq.heappush(heap, (when, rank, self._seq, item))
+        if len(heap) > self._compact_at:
+            # Timeouts that never expire would otherwise pile up without bound.
+            heap[:] = [entry for entry in heap if entry[3].seq == entry[2]]
+            heapq.heapify(heap)
+            self._compact_at = 2 * len(heap) + 64
+
+    def waits(self) -> list[str]:
+        """Who waits for what right now, leaving out tasks that only wait for work or for time."""
+        return sorted(str(task) for task in self._tasks.values() if task.why is not None)
+
+    # The clock's side.
+
+    def next_event(self) -> float:
+        heap = self._heap
+        while heap and heap[0][3].seq != heap[0][2]:
+            heapq.heappop(heap)
+        return heap[0][0] if heap else math.inf
+
+    def resume(self, horizon: float) -> None:
+        self._horizon = horizon
+        self._dispatch(None)
+
+    def report_deadlock(self, *, force: bool) -> bool:
+        """Fail the call that a user's task is blocked in or, with `force`, the whole machine."""
+        callers = [task for task in self._tasks.values() if task.scope is None]
+        if not (callers or force):
+            return False
+        waits = self.waits() or [
+            "no task is waiting on the machine (virtual time does not wait for threads or real I/O)"
+        ]
+        error = DeadlockError("\n  ".join([f"deadlock at {format_time(self.now)}:", *waits]))
+        if callers:
+            self._interrupt(min(callers, key=self._rank), functools.partial(_raise, error))
+        else:
+            self._crash(error)
+        return True
+
+    def close(self) -> None:
+        self._closed = True
+        self._baton = None
+        self.trace.close()
+        self._clock.advance(max(self.now, self._clock.now))
+        self._clock.timelines.remove(self)
+        self._heap.clear()
+        self._nursery.cancel_scope.cancel()
+        for task in self._tasks.values():
+            if task.parked and task.trio_task is not None:
+                error = trio.ClosedResourceError("the machine has been shut down")
+                task.raise_cancel = task.raise_cancel or functools.partial(_raise, error)
+                task.killed = task.scope is not None
+                task.parked = False
+                reschedule(task.trio_task)
+
+    # Hand-off.
+
+    @trio.lowlevel.disable_ki_protection
+    def _dispatch(self, caller: Task | None) -> bool:
+        """Run timers until a task is due, and wake it. True if that task is `caller` itself."""
+        heap, horizon = self._heap, self._horizon
+        self._baton = None
+        while heap and heap[0][0] < horizon:
+            when, _, seq, item = heapq.heappop(heap)
+            if item.seq != seq:
+                continue
+            item.seq = 0
+            self.now = when
+            if item.__class__ is Timer:
+                try:
+                    item.callback()
+                except BaseException as error:
+                    self._crash(error)
+                    break
+                continue
+            if item.foreign:
+                self._clock.advance(when)
+            else:
+                self._baton = item
+            item.parked = False
+            if item is caller:
+                return True
+            if item.body is not None:
+                self._nursery.start_soon(self._run, item, name=item.name)
+            else:
+                reschedule(item.trio_task)
+            break
+        return False
+
+    async def _park_until_idle(self, task: Task, when: int | None) -> None:
+        assert task.trio_task is not None
+        if when is not None:
+            self.schedule(task, when, self._rank(task))
+        self._tasks[task.trio_task] = task
+        try:
+            await wait_task_rescheduled(functools.partial(self._abort, task))
+        finally:
+            if task.scope is None:
+                del self._tasks[task.trio_task]
+
+    def _rank(self, task: Task) -> int:
+        return (hash((self.seed, self.now, self._clock.paths[task.trio_task])) & _RANK_MASK) + 1
+
+    def _abort(self, task: Task, raise_cancel: Callable[[], NoReturn]) -> Abort:
+        # Cancellations go through the heap too, so that tasks unwind one by one in our order.
+        self._interrupt(task, raise_cancel)
+        return Abort.FAILED
+
+    def _interrupt(self, task: Task, raise_error: Callable[[], NoReturn]) -> None:
+        task.raise_cancel = raise_error
+        self.schedule(task, self.now, self._rank(task))
+
+    async def _run(self, task: Task) -> None:
+        body, task.body = task.body, None
+        assert body is not None
+        task.trio_task = current_task()
+        self._tasks[task.trio_task] = task
+        try:
+            with trio.CancelScope() as task.scope:
+                if not self._closed:
+                    await body()
+        except* Killed:
+            pass
+        finally:
+            del self._tasks[task.trio_task]
+            task.killed, task.seq = True, 0
+            holds_baton = task is self._baton
+            if holds_baton:
+                self._baton = None
+        if holds_baton:
+            self._dispatch(None)
+
+    def _crash(self, error: BaseException) -> None:
+        async def fail() -> None:
+            raise error
+
+        self._nursery.start_soon(fail)
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
+
+
+@contextlib.asynccontextmanager
+async def open_simulator(seed: int = 0) -> AsyncIterator[Simulator]:
+    """Run a simulator for the length of the block. Its tasks and timers end with it."""
+    clock = trio.lowlevel.current_clock()
+    if not isinstance(clock, VirtualClock):
+        raise RuntimeError("a machine needs virtual time: use trio.run(main, clock=VirtualClock())")
+    try:
+        async with trio.open_nursery() as nursery:
+            sim = Simulator(clock, nursery, seed)
+            clock.timelines.append(sim)
+            try:
+                yield sim
+            finally:
+                sim.close()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+    else:
+        return
+    raise error  # The nursery is ours; callers should not have to unwrap its group.
