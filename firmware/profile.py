@@ -1,0 +1,190 @@
+"""Device profiles: TOML files of figures, each with how well it is known and where it is from.
+
+The reader knows no device. Each part of the model declares its own table as a `Section`, with the
+figures as typed attributes, so a key that no part reads is an error rather than silently ignored.
+"""
+
+import math
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, TypeAlias, TypeVar
+
+import attrs
+
+from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.files import read_text
+
+PROFILE_DIR = Path(__file__).parent / "profiles"
+FORMAT_VERSION = 1
+STATUSES = ("measured", "documented", "fitted", "assumed")
+
+Value: TypeAlias = bool | int | float | str
+
+_HEADING = ("format", "name", "family", "description", "base")
+_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+class Section:
+    """Base of the attrs classes that each describe one table of a profile."""
+
+    TABLE: ClassVar[str]
+
+
+S = TypeVar("S", bound=Section)
+
+
+def figure(
+    *,
+    low: float = 0,
+    high: float = 1e12,
+    choices: tuple[Value, ...] = (),
+    default: Any = attrs.NOTHING,
+) -> Any:
+    """An attribute of a `Section`, with the range or the choices that a profile must keep to."""
+    return attrs.field(default=default, metadata={"low": low, "high": high, "choices": choices})
+
+
+@attrs.frozen
+class Figure:
+    value: Value
+    status: str = "assumed"
+    source: str = ""
+
+
+@attrs.frozen
+class Profile:
+    """A device description, with its figures under dotted keys such as `vtcm.bytes`."""
+
+    name: str
+    family: str
+    description: str
+    figures: Mapping[str, Figure]
+    origin: str
+    """How messages refer to it: its file, or its name if it is built in."""
+
+    def section(self, cls: type[S]) -> S:
+        """The table that `cls` describes, checked."""
+        values = {}
+        for field in attrs.fields(cls):  # type: ignore[arg-type]
+            key = f"{cls.TABLE}.{field.name}"
+            if key in self.figures:
+                values[field.name] = self._checked(key, field)
+            elif field.default is attrs.NOTHING:
+                raise InputError(f"{self.origin}: '{key}' is missing")
+        return cls(**values)
+
+    def validate(self, sections: Iterable[type[Section]]) -> None:
+        """Refuse any figure that `sections` lack, miss or find out of range."""
+        sections = list(sections)
+        known = [
+            f"{cls.TABLE}.{field.name}"
+            for cls in sections
+            for field in attrs.fields(cls)  # type: ignore[arg-type]
+        ]
+        for key in self.figures:
+            if key not in known:
+                raise InputError(f"{self.origin}: unknown key '{key}'; {did_you_mean(key, known)}")
+        for cls in sections:
+            self.section(cls)
+
+    def override(self, values: Mapping[str, Value]) -> "Profile":
+        """A copy with some figures replaced, and marked as assumed."""
+        changed = {key: Figure(value, source="overridden") for key, value in values.items()}
+        return attrs.evolve(self, figures={**self.figures, **changed})
+
+    def as_dict(self) -> dict[str, Any]:
+        return attrs.asdict(self, filter=lambda field, _: field.name != "origin")
+
+    def _checked(self, key: str, field: "attrs.Attribute[Any]") -> Value:
+        value = self.figures[key].value
+        kind, limits = field.type, field.metadata
+        if kind is float and type(value) is int and abs(value) < 2**63:
+            value = float(value)
+        elif kind is int and isinstance(value, float) and math.isfinite(value) and value % 1 == 0:
+            value = int(value)
+        if type(value) is not kind:
+            wanted = _KINDS[kind]  # type: ignore[index]
+        elif limits.get("choices") and value not in limits["choices"]:
+            wanted = f"one of {', '.join(map(str, limits['choices']))}"
+        elif kind in (int, float) and not limits["low"] <= value <= limits["high"]:
+            wanted = f"from {limits['low']:g} to {limits['high']:g}"
+        else:
+            return value
+        raise InputError(f"{self.origin}: '{key}' must be {wanted}, not {value!r}")
+
+
+def builtin_profiles() -> list[str]:
+    """Files whose names start with an underscore only hold what several profiles share."""
+    return sorted(path.stem for path in PROFILE_DIR.glob("[!_]*.toml"))
+
+
+def load_profile(name_or_path: str | Path) -> Profile:
+    """Read a built-in profile by name, or a TOML file."""
+    name = str(name_or_path)
+    if name in builtin_profiles():
+        return _read(PROFILE_DIR / f"{name}.toml", name)
+    if name.lower().endswith(".toml") or Path(name).is_file():
+        return _read(Path(name), name)
+    raise InputError(f"unknown device '{name}'; {did_you_mean(name, builtin_profiles())}")
+
+
+def _read(path: Path, origin: str) -> Profile:
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{origin}: not valid TOML: {error}") from None
+    version = document.pop("format", FORMAT_VERSION)
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"{origin}: 'format' is {version!r}, and this accelemu reads format {FORMAT_VERSION}"
+        )
+    heading = {key: document.pop(key) for key in _HEADING if key in document}
+    for key, value in heading.items():
+        if not isinstance(value, str):
+            raise InputError(f"{origin}: '{key}' must be text, not {value!r}")
+    for key, value in document.items():
+        if not isinstance(value, dict):
+            raise InputError(f"{origin}: unknown key '{key}'; {did_you_mean(key, _HEADING)}")
+    base = _base(heading.get("base"), origin)
+    if not heading.get("family", base.family):
+        raise InputError(f"{origin}: 'family' is missing; give it, or a 'base' to start from")
+    return Profile(
+        name=heading.get("name", path.stem),
+        family=heading.get("family", base.family),
+        description=heading.get("description", base.description),
+        figures={**base.figures, **dict(_figures(document, "", origin))},
+        origin=origin,
+    )
+
+
+def _base(name: str | None, origin: str) -> Profile:
+    if name is None:
+        return Profile("", "", "", {}, origin)
+    if name not in (path.stem for path in PROFILE_DIR.glob("*.toml")):
+        raise InputError(
+            f"{origin}: unknown 'base' {name!r}; {did_you_mean(name, builtin_profiles())}"
+        )
+    return _read(PROFILE_DIR / f"{name}.toml", name)
+
+
+def _figures(table: dict[str, Any], prefix: str, origin: str) -> Iterator[tuple[str, Figure]]:
+    """Flatten tables. A figure is a bare value, or a table with a value, a status and a source."""
+    parts = attrs.fields_dict(Figure)
+    for name, entry in table.items():
+        key = prefix + name
+        if not isinstance(entry, dict):
+            yield key, Figure(entry)
+        elif parts.keys().isdisjoint(entry):
+            yield from _figures(entry, f"{key}.", origin)
+        elif unknown := [part for part in entry if part not in parts]:
+            hint = did_you_mean(unknown[0], parts)
+            raise InputError(f"{origin}: unknown key '{key}.{unknown[0]}'; {hint}")
+        elif "value" not in entry:
+            raise InputError(f"{origin}: '{key}.value' is missing")
+        elif entry.get("status", "assumed") not in STATUSES:
+            raise InputError(f"{origin}: '{key}.status' must be one of {', '.join(STATUSES)}")
+        elif not isinstance(entry.get("source", ""), str):
+            raise InputError(f"{origin}: '{key}.source' must be text")
+        else:
+            yield key, Figure(**entry)
