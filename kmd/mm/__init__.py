@@ -1,0 +1,1 @@
+"""Memory: buffer objects, their sharing and reservations, and GPU address spaces."""
