@@ -1,0 +1,5 @@
+"""`python -m accelemu.tools` is the `accelemu` command."""
+
+from accelemu.tools.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `accelemu` command.
+
+Each subcommand is a module of this package that defines `command`, and is imported only when it is
+used: `accelemu --help` must not wait for numpy, Trio or the headers.
+"""
+
+import importlib
+
+import click
+
+COMMANDS = {
+    "devices": "List the device profiles, or show one.",
+    "run": "Run a workload or a script on an emulated device.",
+    "conform": "Hold a driver to Linux's behaviour.",
+    "bench": "Measure the emulator's own speed and memory against its targets.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        from accelemu.uapi.errors import InputError
+
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            click.echo(f"accelemu: {error}", err=True)
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            ctx.exit(130)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="accelemu")
+def cli() -> None:
+    """An NPU with its whole Linux driver stack, emulated in virtual time.
+
+    Exit status: 0 fine; 1 the run or check found a fault; 2 bad usage or input.
+    """
+
+
+def main() -> None:
+    cli(prog_name="accelemu")

@@ -1,0 +1,73 @@
+"""Options that mean the same in every subcommand, and the parsing of their values."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import click
+
+from accelemu.firmware.profile import Value
+from accelemu.uapi.errors import InputError
+
+DEFAULT_DEVICE = "hexagon-v79"
+
+device_option = click.option(
+    "--device",
+    "devices",
+    multiple=True,
+    metavar="NAME|FILE.toml",
+    help=f"A profile to boot; repeat for several devices.  [default: {DEFAULT_DEVICE}]",
+)
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=lambda _, __, items: parse_values("--set", items),
+    help="Override a figure of the profile; `accelemu devices NAME` lists them.",
+)
+seed_option = click.option(
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="N",
+    help="Decides generated inputs and the order of simultaneous events.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def parse_pairs(option: str, items: Iterable[str]) -> dict[str, str]:
+    """`KEY=VALUE` items as a dict. A key that is given twice is refused."""
+    pairs: dict[str, str] = {}
+    for item in items:
+        key, equals, value = (part.strip() for part in item.partition("="))
+        if not (key and equals and value):
+            raise InputError(f"{option} {item}: expected KEY=VALUE")
+        if key in pairs:
+            raise InputError(f"{option} {item}: '{key}' is given twice")
+        pairs[key] = value
+    return pairs
+
+
+def parse_values(option: str, items: Iterable[str]) -> dict[str, Value]:
+    """As `parse_pairs`, with each value that reads as a number or a truth value made one."""
+    return {key: _parse_value(text) for key, text in parse_pairs(option, items).items()}
+
+
+def _parse_value(text: str) -> Value:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text, 16 if text.lower().startswith("0x") else 10)
+    except ValueError:
+        pass
+    try:
+        return float(text) if math.isfinite(float(text)) else text
+    except ValueError:
+        return text
+
+
+def echo_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2))
