@@ -1,0 +1,1 @@
+"""What the kernel and the devices share: system memory, the bus and the IOMMU."""

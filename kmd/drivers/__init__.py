@@ -1,0 +1,1 @@
+"""One small driver for each ABI, on top of the DRM core."""

@@ -1,0 +1,138 @@
+"""One machine's kernel: what Linux keeps in globals, so that two machines can share a process."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+import os
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+import attrs
+
+from accelemu.firmware.platform.ram import Ram
+from accelemu.firmware.profile import Section, figure
+from accelemu.firmware.sim import Simulator
+from accelemu.kmd.fence import FenceDomain
+from accelemu.kmd.kernel.file import File
+from accelemu.kmd.kernel.kref import Kref
+from accelemu.kmd.kernel.process import Process
+from accelemu.kmd.kernel.simple_files import NullFile, TextFile
+from accelemu.uapi.clock import NS, SEC, format_time
+from accelemu.uapi.errors import did_you_mean
+from accelemu.uapi.trace.kernel import DriverLog, Uevent
+
+if TYPE_CHECKING:
+    from accelemu.kmd.drm import Device
+
+_FDINFO = re.compile(r"/proc/(self|\d{1,9})/fdinfo/(\d{1,9})")
+_LOG_LINES = 10_000
+
+
+@attrs.frozen
+class Host(Section):
+    """The computer that the device is in. The defaults are assumed."""
+
+    TABLE: ClassVar[str] = "host"
+
+    syscall_ns: float = figure(high=1e9, default=300.0)
+    """Any system call but ioctl."""
+    ioctl_ns: float = figure(high=1e9, default=1000.0)
+    interrupt_ns: float = figure(high=1e9, default=2000.0)
+    """From a device raising an interrupt to its handler running."""
+    wakeup_ns: float = figure(high=1e9, default=5000.0)
+    """From waking a blocked process to its running again."""
+    memory_bytes: int = figure(low=1 << 20, high=1 << 44, default=32 << 30)
+    coherent: bool = figure(default=True)
+    """Whether this device sees the CPU's caches. If not, mapped buffers need explicit syncs."""
+
+
+class Kernel:
+    """Costs are picoseconds."""
+
+    def __init__(self, sim: Simulator, host: Host | None = None) -> None:
+        host = host or Host()
+        self.sim = sim
+        self.trace = sim.trace
+        self.syscall_cost = round(host.syscall_ns * NS)
+        self.ioctl_cost = round(host.ioctl_ns * NS)
+        self.interrupt_cost = round(host.interrupt_ns * NS)
+        self.wakeup_cost = round(host.wakeup_ns * NS)
+        self.ram = Ram(host.memory_bytes)
+        self.fences = FenceDomain(sim)
+        self.objects: dict[Kref, None] = {}
+        """Every reference-counted object that is alive."""
+        self.devices: list[Device] = []
+        self.processes: dict[int, Process] = {}
+        self.nodes: dict[str, Callable[[Process, int], File]] = {
+            "/dev/null": lambda _, flags: NullFile(self, flags)
+        }
+        """How to open each path, given the caller and the flags."""
+        self.messages: deque[str] = deque(maxlen=_LOG_LINES)
+        """The driver log, as `dmesg` prints it."""
+        self.uevents: deque[Uevent] = deque(maxlen=_LOG_LINES)
+        self._counters: dict[str, Iterator[int]] = {}
+
+    def next_id(self, kind: str, first: int = 1) -> int:
+        """A number that no other thing of this kind in the machine has had."""
+        if kind not in self._counters:
+            self._counters[kind] = itertools.count(first)
+        return next(self._counters[kind])
+
+    def open(self, caller: Process, path: str, flags: int) -> File:
+        if path in self.nodes:
+            return self.nodes[path](caller, flags)
+        if match := _FDINFO.fullmatch(path):
+            owner = caller if match[1] == "self" else self.processes.get(int(match[1]))
+            fd = int(match[2])
+            if owner is not None and owner.has_fd(fd):
+                if owner is not caller and not caller.privileged:
+                    raise OSError(errno.EACCES, "only a privileged process may read this", path)
+                return self._open_text(lambda: owner.fdinfo(fd), path, flags)
+        raise OSError(errno.ENOENT, f"no such file; {did_you_mean(path, self.nodes)}", path)
+
+    def add_text_file(self, path: str, show: Callable[[], str], *, privileged: bool) -> None:
+        """Publish an entry of debugfs or sysfs."""
+
+        def open_it(caller: Process, flags: int) -> File:
+            if privileged and not caller.privileged:
+                raise OSError(errno.EACCES, "only a privileged process may read this", path)
+            return self._open_text(show, path, flags)
+
+        self.nodes[path] = open_it
+
+    def log(self, device: str, message: str) -> None:
+        self.messages.append(f"[{self.sim.now / SEC:12.6f}] {device}: {message}")
+        if self.trace.on:
+            self.trace.emit(DriverLog(device, message))
+
+    def uevent(self, device: str, action: str, variables: str = "") -> None:
+        event = Uevent(device, action, variables)
+        self.uevents.append(event)
+        if self.trace.on:
+            self.trace.emit(event)
+
+    def allocated(self) -> dict[str, int]:
+        """Live objects by class, pending fences and bytes of RAM. What there is none of is left out.
+
+        Compare it with its value at boot to find a leak.
+        """
+        counts = Counter(type(live).__name__ for live in self.objects)
+        counts.update({"pending fences": len(self.fences.pending), "RAM bytes": self.ram.used})
+        return dict(+counts)
+
+    def dump(self) -> str:
+        """Everything as it stands: devices with their clients and queues, fences, and waiters."""
+        lines = [f"time: {format_time(self.sim.now)}"]
+        for device in self.devices:
+            lines += device.dump()
+        for title, items in (("pending fences", self.fences.pending), ("waits", self.sim.waits())):
+            lines += [f"{title}: {len(items)}", *(f"  {item}" for item in items)]
+        return "\n".join(lines) + "\n"
+
+    def _open_text(self, show: Callable[[], str], path: str, flags: int) -> File:
+        if flags & os.O_ACCMODE == os.O_WRONLY:
+            raise OSError(errno.EACCES, "the file is read-only", path)
+        return TextFile(self, show)

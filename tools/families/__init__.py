@@ -1,0 +1,34 @@
+"""Device families: where a kind of hardware meets its driver. Adding a file here adds a family.
+
+The module `<family>.py` defines `SECTIONS`, the tables of a profile that the family reads besides
+`[host]`, and `boot(kernel, profile)`, plain or async, which builds the hardware and its `Device`.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Sequence
+from typing import Protocol, cast
+
+from accelemu.firmware.profile import Profile, Section
+from accelemu.kmd.kernel import Host, Kernel
+from accelemu.uapi.errors import InputError, did_you_mean
+
+
+class Family(Protocol):
+    SECTIONS: Sequence[type[Section]]
+
+    def boot(self, kernel: Kernel, profile: Profile) -> object:
+        """What this returns is kept in `Machine.hardware`."""
+
+
+def family_of(profile: Profile) -> Family:
+    known = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    if profile.family not in known:
+        hint = did_you_mean(profile.family, known)
+        raise InputError(f"{profile.origin}: unknown 'family' {profile.family!r}; {hint}")
+    return cast(Family, importlib.import_module(f"{__name__}.{profile.family}"))
+
+
+def sections_of(profile: Profile) -> list[type[Section]]:
+    """Every table that the profile may have."""
+    return [Host, *family_of(profile).SECTIONS]
