@@ -64,8 +64,8 @@ struct drm_accelemu_dev_query {
 /* One kind of queue that the device serves. */
 struct drm_accelemu_ring_info {
 	char name[16]; /* Such as "compute" or "copy". */
-	__u32 slots; /* How many rings of this kind the hardware holds at once. */
-	__u32 shared_rings; /* How many of those slots the kernel's shared rings take. */
+	__u32 slots; /* How many queues' own rings of this kind can be loaded at once. */
+	__u32 shared_rings; /* The kernel's rings, each of which has a further slot for good. */
 };
 
 struct drm_accelemu_device_info {
@@ -128,8 +128,8 @@ struct drm_accelemu_vm_destroy {
  * EINVAL: a range that is empty, unaligned, or beyond the VM or the buffer; another VM's exclusive
  * buffer; buffer fields or map flags on an unmap; a buffer with SPARSE; SYNC_ONLY without syncs or
  * with a range; syncs without ASYNC; a signal on a long-running VM; a VM that is unusable.
- * ENOSPC: max_page_tables would be passed. EBUSY: max_pending_jobs would be passed, or an unmap
- * touches a VM whose user queues have work.
+ * ENOSPC: max_page_tables would be passed. EBUSY: max_pending_jobs would be passed.
+ * EIO: the device did not take the change, and the VM is now unusable.
  */
 #define DRM_ACCELEMU_VM_BIND_OP_MAP_READONLY (1 << 0)
 #define DRM_ACCELEMU_VM_BIND_OP_MAP_NOEXEC (1 << 1)
@@ -157,7 +157,7 @@ struct drm_accelemu_vm_bind {
 	struct drm_accelemu_obj_array ops; /* Of drm_accelemu_vm_bind_op. */
 };
 
-/* VM_GET_STATE. A VM becomes unusable for good when an asynchronous bind fails. */
+/* VM_GET_STATE. A VM becomes unusable for good when a bind fails on the device. */
 enum drm_accelemu_vm_state {
 	DRM_ACCELEMU_VM_STATE_USABLE = 0,
 	DRM_ACCELEMU_VM_STATE_UNUSABLE = 1,
@@ -209,7 +209,7 @@ struct drm_accelemu_bo_mmap_offset {
 struct drm_accelemu_queue_create {
 	__u32 ring; /* Index into drm_accelemu_device_info.rings. */
 	__u32 flags;
-	__u32 priority; /* 0 to 15. Breaks ties for a slot between groups of one priority. */
+	__u32 priority; /* 0 to 15. Orders rings of one group priority in the line for a slot. */
 	__u32 ring_entries; /* Of a ring of its own. Zero for the default. */
 };
 
@@ -261,7 +261,7 @@ struct drm_accelemu_queue_submit {
 	__u64 stream_addr; /* The command buffer's device address, a multiple of 64. */
 	struct drm_accelemu_obj_array syncs; /* Of drm_accelemu_sync_op. */
 	struct drm_accelemu_obj_array bos; /* Of drm_accelemu_bo_access. */
-	__u64 job_id; /* Out. Unique on the device; names the job in traces and in the group's state. */
+	__u64 job_id; /* Out. Unique on the machine; names the job in traces and in the group's state. */
 	__u32 blocks; /* How many times to run the buffer. Zero means once. */
 	__u32 arg_count;
 	__u64 args[16];

@@ -1,9 +1,9 @@
 """Events of the native driver and its queue firmware.
 
-A job's life is `JobSubmit`, the scheduler's events (joined by the fence), `RingWrite`, `Doorbell`,
-`SlotWait` and `SlotGrant` if its ring has no slot, `JobStart`, `JobEnd`, `Interrupt`, and its
-fence's signal. A job is identified by (`dev`, `job`), and a ring by (`dev`, `ring`), which is also
-its scheduler's name. Entries of a ring are numbered from 1 and run in that order.
+After the scheduler's `JobRun`, a job's life is `RingWrite`, `Doorbell`, `SlotWait` and `SlotGrant`
+if its ring has no slot, `JobStart`, `JobEnd`, `Interrupt`, and the scheduler's `JobDone`. `job` is
+the scheduler's id, except in a user queue, where userspace chooses it. A ring is identified by
+(`dev`, `ring`), as its scheduler is. Its entries are numbered from 1 and run in that order.
 """
 
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from accelemu.uapi.trace.tracer import tracepoint
 
 @tracepoint("queue_create")
 class QueueCreate(NamedTuple):
-    """A client made a queue. Engine events carry its name as their context."""
+    """A client made a queue. `context` is also its entity's name, and labels engine events."""
 
     dev: str
     context: str
@@ -22,17 +22,6 @@ class QueueCreate(NamedTuple):
     group: int
     kind: str
     priority: int
-
-
-@tracepoint("job_submit")
-class JobSubmit(NamedTuple):
-    """The submit ioctl accepted a job, whose finished fence is `fence_context`:`fence_seqno`."""
-
-    dev: str
-    job: int
-    context: str
-    fence_context: int
-    fence_seqno: int
 
 
 @tracepoint("ring_write")

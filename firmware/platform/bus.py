@@ -1,0 +1,121 @@
+"""The wires between a driver and its device: registers, doorbells, interrupts and DMA.
+
+A `BusDevice` is all that the two have in common, and only integers and memory cross it. A register
+access takes effect at once. Doorbells and interrupts arrive later, and are plain calls rather than
+tasks. An interrupt raised while the last is on its way merges with it, so handlers must drain.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import attrs
+import numpy as np
+
+from accelemu.firmware.platform.iommu import Aperture, IommuDomain
+from accelemu.firmware.profile import Section, figure
+from accelemu.firmware.sim import Simulator, Timer
+from accelemu.uapi.clock import NS
+from accelemu.uapi.structs import Bytes
+from accelemu.uapi.syscalls import PAGE_SIZE
+
+ALL_ONES = 2**64 - 1
+"""What every register of an absent device reads as."""
+
+
+@attrs.frozen
+class BusConfig(Section):
+    TABLE = "bus"
+    doorbell_ns: int = figure(default=500)
+    interrupt_ns: int = figure(default=2000)
+
+
+class Endpoint(Protocol):
+    """The device's end of the bus."""
+
+    def read_register(self, offset: int) -> int: ...
+
+    def write_register(self, offset: int, value: int) -> None: ...
+
+    def doorbell(self, index: int, value: int) -> None: ...
+
+    def power_off(self) -> None:
+        """Stop all work, for good."""
+
+
+class BusDevice:
+    """One device as the bus sees it, like Linux's `pci_dev`."""
+
+    def __init__(self, sim: Simulator, name: str, config: BusConfig) -> None:
+        self.sim = sim
+        self.name = name
+        self.iommu = IommuDomain()
+        self.vram = Aperture("VRAM", PAGE_SIZE)
+        self.endpoint: Endpoint | None = None
+        """Set by the device, and None once it is gone."""
+        self.on_remove: Callable[[], object] = lambda: None
+        """Set by the driver, to hear of an unplug."""
+        self._doorbell_latency = config.doorbell_ns * NS
+        self.interrupt_latency = config.interrupt_ns * NS
+        self._interrupts: dict[int, Timer] = {}
+
+    # The driver's side.
+
+    def read(self, offset: int) -> int:
+        return self.endpoint.read_register(offset) if self.endpoint else ALL_ONES
+
+    def write(self, offset: int, value: int) -> None:
+        if self.endpoint:
+            self.endpoint.write_register(offset, value)
+
+    def ring(self, index: int, value: int) -> None:
+        self.sim.call_later(self._doorbell_latency, functools.partial(self._deliver, index, value))
+
+    def doorbell_page(self, index: int) -> Bytes:
+        """A page for userspace to map. A store to it rings with its first 64 bits."""
+        page = np.zeros(PAGE_SIZE, np.uint8)
+        word = page.view(np.uint64)
+        trapped = page.view(_TrappedMemory)
+        trapped.on_store = lambda: self.ring(index, int(word[0]))
+        return trapped
+
+    def request_irq(self, vector: int, handler: Callable[[], object]) -> None:
+        self._interrupts[vector] = Timer(self.sim, handler)
+
+    def disable(self) -> None:
+        """Cut the device off, so that it does no more DMA and raises no more interrupts."""
+        endpoint, self.endpoint = self.endpoint, None
+        if endpoint:
+            endpoint.power_off()
+        for timer in self._interrupts.values():
+            timer.cancel()
+
+    # The device's side.
+
+    def raise_irq(self, vector: int) -> None:
+        timer = self._interrupts.get(vector)
+        if timer is not None and not timer.pending:
+            timer.start(self.interrupt_latency)
+
+    def unplug(self) -> None:
+        """Pull the device out, with no warning to its driver."""
+        self.disable()
+        self.on_remove()
+
+    def _deliver(self, index: int, value: int) -> None:
+        if self.endpoint:
+            self.endpoint.doorbell(index, value)
+
+
+class _TrappedMemory(np.ndarray[Any, Any]):
+    """Reports item assignments, also through its slices and views, as hardware sees a store."""
+
+    on_store: Callable[[], object] | None
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.on_store = getattr(source, "on_store", None) if self.base is not None else None
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(key, value)
+        if self.on_store:
+            self.on_store()
