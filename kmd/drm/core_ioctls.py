@@ -1,4 +1,4 @@
-"""The DRM core's ioctls for identity and buffers. Checks come in the order that Linux makes them."""
+"""The DRM core's ioctls for identity and buffers. Checks come in Linux's order."""
 
 import errno
 from typing import Any

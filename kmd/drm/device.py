@@ -84,7 +84,7 @@ class Device:
 
     def dump(self) -> list[str]:
         state = {0: "running", errno.EIO: "wedged", errno.ENODEV: "unplugged"}[self.dead]
-        lines = list(self.show_state())
+        lines = [*self.show_state(), *self.kernel.sched.describe(self.name)]
         for file in self.files:
             lines += [f"{file}:", *(f"  {line}" for line in file.show_state())]
         heading = f"{self.name}: {self.profile.name}, driver {self.driver}, {state}"

@@ -1,4 +1,4 @@
-"""The sync object ioctls. Checks come in the order that Linux makes them, and so do its oddities."""
+"""The sync object ioctls. Checks come in Linux's order, and its odd errnos are kept."""
 
 import errno
 import struct

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 import itertools
 import os
 import re
@@ -20,6 +21,7 @@ from accelemu.kmd.kernel.file import File
 from accelemu.kmd.kernel.kref import Kref
 from accelemu.kmd.kernel.process import Process
 from accelemu.kmd.kernel.simple_files import NullFile, TextFile
+from accelemu.kmd.sched import SchedModule
 from accelemu.uapi.clock import NS, SEC, format_time
 from accelemu.uapi.errors import did_you_mean
 from accelemu.uapi.trace.kernel import DriverLog, Uevent
@@ -62,6 +64,7 @@ class Kernel:
         self.wakeup_cost = round(host.wakeup_ns * NS)
         self.ram = Ram(host.memory_bytes)
         self.fences = FenceDomain(sim)
+        self.sched = SchedModule(self.fences, functools.partial(self.log, "drm_sched"))
         self.objects: dict[Kref, None] = {}
         """Every reference-counted object that is alive."""
         self.devices: list[Device] = []
@@ -115,12 +118,14 @@ class Kernel:
             self.trace.emit(event)
 
     def allocated(self) -> dict[str, int]:
-        """Live objects by class, pending fences and bytes of RAM. What there is none of is left out.
+        """Live objects by class, pending fences and bytes of RAM, leaving out zeros.
 
         Compare it with its value at boot to find a leak.
         """
         counts = Counter(type(live).__name__ for live in self.objects)
-        counts.update({"pending fences": len(self.fences.pending), "RAM bytes": self.ram.used})
+        counts["Scheduler"] = len(self.sched.schedulers)
+        counts["pending fences"] = len(self.fences.pending)
+        counts["RAM bytes"] = self.ram.used
         return dict(+counts)
 
     def dump(self) -> str:

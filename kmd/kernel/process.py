@@ -168,6 +168,8 @@ class Process:
             if not file.readable or (shared and prot & mmap.PROT_WRITE and not file.writable):
                 raise OSError(errno.EACCES, f"{file} was not opened for this access")
             data, owner = file.mmap(offset % 2**64, size, shared=shared)
+            if prot & mmap.PROT_WRITE and not data.flags.writeable:
+                raise OSError(errno.EACCES, f"{owner} can only be mapped for reading")
             vma = Vma(address, data[:], (owner, file), bool(prot))
             self.memory.map(vma)
         vma.data.flags.writeable = bool(prot & mmap.PROT_WRITE)

@@ -78,7 +78,7 @@ class GemObject(Kref):
         return self._mmap_offset
 
     def mmap(self, offset: int, size: int) -> Bytes:
-        """The bytes as the CPU sees them."""
+        """The bytes as the CPU sees them. A read-only array cannot be mapped for writing."""
         if self.imported:
             return self.imported.gem.mmap(offset, size)
         if self.coherent:

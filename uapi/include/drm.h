@@ -4,8 +4,8 @@
  * Layouts and numbers are those of 64-bit Linux. Pointers travel as __u64. A DRM ioctl is chosen by
  * its number alone: a short structure is zero-extended, and a long one keeps its tail.
  */
-#ifndef ACCELEMU_DRM_H
-#define ACCELEMU_DRM_H
+#ifndef ACCELEMU_DRM_CORE_H
+#define ACCELEMU_DRM_CORE_H
 
 #include <linux/ioctl.h>
 #include <linux/types.h>
