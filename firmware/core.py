@@ -15,6 +15,14 @@ from accelemu.uapi.structs import Bytes
 class Fault(Exception):
     """The job did something that the hardware refuses. It ends that job's context, and no other."""
 
+    _located = False
+
+    def locate(self, packet: object) -> None:
+        """Add the packet at fault to the message, unless it names one already."""
+        if not self._located:
+            self._located = True
+            self.args = (f"{self} ({packet})",)
+
 
 class PageFault(Fault):
     """An access that the MMU could not translate, or did not allow."""

@@ -103,6 +103,11 @@ class Simulator:
         else:
             task.seq = 0
 
+    def interrupt(self, task: Task, error: BaseException) -> None:
+        """Raise `error` in a model task at the wait it is in. If it is in none, do nothing."""
+        if task.parked and not task.killed:
+            self._interrupt(task, functools.partial(_raise, error))
+
     def current(self) -> Task:
         """The calling task. A user's task is known to the simulator only while it waits here."""
         trio_task = current_task()

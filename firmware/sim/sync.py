@@ -38,12 +38,12 @@ class WaitQueue:
                 waiters.remove(task)
         return woken
 
-    def wake_all(self) -> None:
+    def wake_all(self, delay: int = 0) -> None:
         if self._waiters:
             waiters, self._waiters = self._waiters, []
             for task in waiters:
                 if not (task.killed or task.raise_cancel):
-                    self._sim.wake(task, task.latency)
+                    self._sim.wake(task, task.latency + delay)
 
 
 class Mutex:

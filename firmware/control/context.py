@@ -1,0 +1,133 @@
+"""The part of a hardware context that every family shares: fetching a job, and its bookkeeping."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from accelemu.firmware.control.unit import ControlUnit
+from accelemu.firmware.core import AddressSpace, Fault, Job, Slot
+from accelemu.firmware.engines.memory import Memory, Port, Scratchpad
+from accelemu.firmware.engines.operations import Operation
+from accelemu.firmware.sim import Task
+from accelemu.uapi.structs import abi
+from accelemu.uapi.trace.engine import Stall
+
+if TYPE_CHECKING:
+    from accelemu.firmware.control.decoder import Instruction
+    from accelemu.firmware.control.thread import Thread
+
+_REGISTERS: int = abi.ACCELEMU_REGISTERS
+_ARG0: int = abi.ACCELEMU_REG_ARG0
+
+
+class ControlContext:
+    """Implements `firmware.core.Context`. A family sets `thread`, and may extend `run_batch`."""
+
+    thread: "Thread"
+    slot: Slot
+
+    def __init__(
+        self,
+        unit: ControlUnit,
+        name: str,
+        virtual: AddressSpace,
+        scratchpads: dict[int, Scratchpad],
+    ) -> None:
+        self.unit = unit
+        self.sim = unit.sim
+        self.name = name
+        self.memory = Memory(virtual, scratchpads)
+        self.job = 0
+        self.working = 0
+        """How many of its threads and engines are getting work done, as opposed to waiting."""
+        self.steps_left = self.while_steps_left = 0
+        self._virtual = virtual
+        self._last_work = 0
+        self._control: Task | None = None
+        self._workers: list[Task] = []
+        self._fault: Fault | None = None
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def progress(self) -> int:
+        return self.sim.now if self.working else self._last_work
+
+    async def run(self, job: Job, slot: Slot) -> None:
+        config = self.unit.config
+        if job.size > config.max_buffer_bytes:
+            raise Fault(
+                f"the command buffer is over the limit of {config.max_buffer_bytes:,} bytes"
+            )
+        program = self.unit.decode(self._virtual.read(job.address, job.size, "execute"))
+        self.job, self.slot = job.id, slot
+        self.steps_left, self.while_steps_left = config.max_steps, config.max_while_steps
+        self._control = self.sim.current()
+        try:
+            if self._fault is None:
+                await self.run_batch(program, job)
+        finally:
+            self._control = None
+        if self._fault is not None:
+            raise self._fault
+        self._last_work = self.sim.now
+
+    async def run_batch(self, program: "list[Instruction]", job: Job) -> None:
+        self.take_steps(job.blocks)
+        args = [arg - 2**64 if arg >= 2**63 else arg for arg in job.args]
+        for block in range(job.blocks):
+            registers = [0] * _REGISTERS
+            registers[abi.ACCELEMU_REG_BLOCK] = block
+            registers[abi.ACCELEMU_REG_BLOCKS] = job.blocks
+            registers[_ARG0 : _ARG0 + len(args)] = args
+            self.thread.label = ""
+            await self.thread.execute(program, registers)
+
+    def explain(self) -> list[str]:
+        tasks = [self._control, *self._workers]
+        return [str(task) for task in tasks if task is not None and task.why is not None]
+
+    def close(self) -> None:
+        for task in self._workers:
+            self.sim.kill(task)
+        self._workers.clear()
+
+    def take_steps(self, count: int) -> None:
+        self.steps_left -= count
+        if self.steps_left < 0:
+            limit = self.unit.config.max_steps
+            raise Fault(f"step budget exceeded: over {limit:,} loop trips (control.max_steps)")
+
+    def spawn(self, name: str, body: Callable[[], Awaitable[None]]) -> None:
+        """Start a worker that lives as long as the context, and whose fault fails the job."""
+
+        async def work() -> None:
+            try:
+                await body()
+            except Fault as fault:
+                self._fault = self._fault or fault
+                if self._control is not None:
+                    self.sim.interrupt(self._control, self._fault)
+
+        self._workers.append(self.sim.spawn(f"{name} of {self.name}", work))
+
+    async def work(self, activity: Awaitable[None]) -> None:
+        """Await `activity`, counting its time as progress."""
+        self.working += 1
+        try:
+            await activity
+        finally:
+            self.working -= 1
+            self._last_work = self.sim.now
+
+    def complete(self, operation: Operation, port: Port) -> None:
+        """Give an operation its effect, once its engine has spent the time."""
+        if self.unit.timing_only:
+            self.unit.skipped.add(operation.output)
+        else:
+            operation.perform(port)
+
+    def note_stall(self, thread: str, cause: str, on: str, start: int) -> None:
+        trace = self.sim.trace
+        if trace.on and start < self.sim.now:
+            trace.emit(Stall(self.unit.dev, thread, self.job, cause, on, start))

@@ -1,0 +1,185 @@
+"""A control thread: executes the scalar packets, and leaves the rest to its family.
+
+Register arithmetic and branches take no time, since the engines they feed dwarf them. So that an
+endless loop cannot stop the clock for ever, every trip is charged to the job's step budget.
+"""
+
+import operator
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from accelemu.firmware.control.context import ControlContext
+from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.core import Fault
+from accelemu.firmware.engines.engine import Origin
+from accelemu.firmware.engines.memory import OFFSET_MASK
+from accelemu.firmware.engines.region import Region
+from accelemu.firmware.sim import WaitQueue
+from accelemu.uapi.clock import MS, NS, US
+from accelemu.uapi.cmd import packets
+from accelemu.uapi.cmd.packets import AluOp
+
+Handler: TypeAlias = Callable[[Instruction, Any, list[int]], Awaitable[None] | None]
+"""Takes an instruction, its resolved packet and the registers. Only some have to be awaited."""
+
+_ALU: dict[int, Callable[[int, int], int]] = {
+    AluOp.ADD: operator.add,
+    AluOp.SUB: operator.sub,
+    AluOp.MUL: operator.mul,
+    AluOp.DIV: operator.floordiv,
+    AluOp.MOD: operator.mod,
+    AluOp.MIN: min,
+    AluOp.MAX: max,
+    AluOp.AND: operator.and_,
+    AluOp.OR: operator.or_,
+    AluOp.XOR: operator.xor,
+    AluOp.EQ: operator.eq,
+    AluOp.NE: operator.ne,
+    AluOp.LT: operator.lt,
+    AluOp.LE: operator.le,
+}
+_SIGN = 1 << 63
+
+
+class Thread:
+    """A family subclasses it, and adds `handlers` for tile commands and its own primitives."""
+
+    preemptible = True
+    """Whether the queue's slot may be taken while this thread delays, polls or yields."""
+
+    def __init__(self, context: ControlContext, name: str) -> None:
+        self.name = name
+        self.label = ""
+        self.context = context
+        self.sim = context.sim
+        self.handlers: dict[type, Handler] = {
+            packets.Nop: lambda *_: None,
+            packets.Load: self._load,
+            packets.Store: self._store,
+            packets.Loop: self._loop,
+            packets.While: self._while,
+            packets.If: self._if,
+            packets.Delay: lambda _, packet, __: self.delay(packet.picoseconds),
+            packets.Poll: self._poll,
+            packets.Yield: lambda *_: self._offer_slot(),
+            packets.Label: self._label,
+            packets.Require: self._require,
+        }
+
+    def origin(self) -> Origin:
+        return Origin(self.context.job, self.label, self.name, self.sim.now)
+
+    async def execute(self, block: list[Instruction], registers: list[int]) -> None:
+        handlers = self.handlers
+        try:
+            for instruction in block:
+                kind = instruction.packet.__class__
+                if kind is packets.Alu:  # Most of any program, so it is spelt out here.
+                    words = instruction.words.copy()
+                    for at, register in instruction.registers:
+                        words[at] = registers[register]
+                    op, result, a, b = words
+                    if b == 0 and op in (AluOp.DIV, AluOp.MOD):
+                        raise Fault("division by zero")
+                    registers[result] = (_ALU[op](a, b) + _SIGN) % (2 * _SIGN) - _SIGN
+                    continue
+                if kind not in handlers:
+                    raise Fault("this device has no such packet")
+                waiting = handlers[kind](instruction, instruction.resolve(registers), registers)
+                if waiting is not None:
+                    await waiting
+        except Fault as fault:
+            fault.locate(instruction)
+            raise
+
+    async def delay(self, duration: int) -> None:
+        if duration < 0:
+            raise Fault("a delay cannot be negative")
+        done = 0
+        while done < duration:
+            step = min(duration - done, _check_interval(done)) if self.preemptible else duration
+            start = self.sim.now
+            await self.context.work(self.sim.sleep(step))
+            self.context.note_stall(self.name, "delay", "", start)
+            done += step
+            if done < duration:
+                await self._offer_slot()
+
+    def _if(self, at: Instruction, packet: packets.If, regs: list[int]) -> Awaitable[None] | None:
+        block = at.body if packet.condition else at.orelse
+        return self.execute(block, regs) if block else None
+
+    async def _loop(self, at: Instruction, packet: packets.Loop, registers: list[int]) -> None:
+        index, start, stop, step = packet
+        if step == 0:
+            raise Fault("a loop with step 0 never ends")
+        self.context.take_steps(max(0, -((start - stop) // step)))
+        for registers[index] in range(start, stop, step):
+            await self.execute(at.body, registers)
+
+    async def _while(self, at: Instruction, _: packets.While, registers: list[int]) -> None:
+        context = self.context
+        while at.resolve(registers).condition:
+            context.while_steps_left -= 1
+            if context.while_steps_left < 0:
+                raise Fault(
+                    f"step budget exceeded: a loop has not ended after "
+                    f"{context.unit.config.max_while_steps:,} trips (control.max_while_steps)"
+                )
+            await self.execute(at.body, registers)
+
+    def _label(self, _: Instruction, packet: packets.Label, __: list[int]) -> None:
+        self.label = packet.text
+
+    def _require(self, _: Instruction, packet: packets.Require, __: list[int]) -> None:
+        scratchpad = self.context.memory.scratchpad(packet.address)
+        scratchpad.check(packet.address & OFFSET_MASK, packet.size, "a layout")
+
+    async def _load(self, _: Instruction, packet: packets.Load, registers: list[int]) -> None:
+        await self._access_time()
+        registers[packet.result] = self._read(packet.address, packet.size, signed=True)
+
+    async def _store(self, _: Instruction, packet: packets.Store, __: list[int]) -> None:
+        await self._access_time()
+        region = self._word(packet.address, packet.size, "write")
+        data = packet.value.to_bytes(8, "little", signed=True)[: packet.size]
+        self.context.memory.write(region, np.frombuffer(data, np.uint8)[None])
+
+    async def _poll(self, _: Instruction, packet: packets.Poll, __: list[int]) -> None:
+        sim, nothing = self.sim, WaitQueue(self.sim)
+        start = sim.now
+        while (seen := self._read(packet.address, 4, signed=False)) < packet.value:
+            why = f"the word at {packet.address:#x} to reach {packet.value}; it is {seen}"
+            await nothing.wait(why, deadline=sim.now + _check_interval(sim.now - start))
+            await self._offer_slot()
+        self.context.note_stall(self.name, "data", f"{packet.address:#x}", start)
+
+    async def _offer_slot(self) -> None:
+        if self.preemptible and self.context.slot.preempt_requested:
+            await self.context.slot.preempt()
+
+    def _access_time(self) -> Awaitable[None]:
+        return self.sim.sleep(round(self.context.unit.config.access_ns * NS))
+
+    def _word(self, address: int, size: int, access: str) -> Region:
+        if size not in (1, 2, 4, 8):
+            raise Fault(f"a scalar has 1, 2, 4 or 8 bytes, not {size}")
+        region = Region(address, size)
+        self.context.memory.check(region, access)
+        return region
+
+    def _read(self, address: int, size: int, *, signed: bool) -> int:
+        region = self._word(address, size, "read")
+        if self.context.unit.skipped.touch(region):
+            raise Fault(
+                f"a timing-only run cannot read {address:#x}: the command that writes it was "
+                "skipped, and its value could steer the job"
+            )
+        return int.from_bytes(self.context.memory.read(region).tobytes(), "little", signed=signed)
+
+
+def _check_interval(elapsed: int) -> int:
+    """How soon a long wait looks again: often enough to be late by 6%, yet in few events."""
+    return min(max(elapsed // 16, US), MS)

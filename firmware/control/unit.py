@@ -1,0 +1,71 @@
+"""What the control streams of one device share, whatever its family."""
+
+import functools
+from collections.abc import Awaitable, Callable, Mapping
+from typing import ClassVar, TypeAlias
+
+import attrs
+
+from accelemu.firmware.control.decoder import Instruction, decode
+from accelemu.firmware.engines.region import Region
+from accelemu.firmware.profile import Profile, Section, figure
+from accelemu.firmware.sim import Simulator
+
+Op: TypeAlias = Callable[..., Awaitable[object]]
+"""A user's Python op: an async function of the family's context and integer arguments."""
+
+
+@attrs.frozen
+class ControlConfig(Section):
+    TABLE: ClassVar[str] = "control"
+
+    max_steps: int = figure(low=1, high=1e18, default=20_000_000)
+    """Trips that one job may make through counted loops and blocks."""
+    max_while_steps: int = figure(low=1, high=1e18, default=100_000)
+    """Trips that one job may make through loops with no count."""
+    access_ns: float = figure(low=0.001, default=100.0)
+    """One scalar load or store."""
+    max_buffer_bytes: int = figure(low=8, default=16 << 20)
+
+
+@attrs.frozen
+class BootOptions:
+    """What the machine tells the firmware of each device at boot."""
+
+    timing_only: bool = False
+    ops: Mapping[int, Op] = attrs.Factory(dict)
+
+
+class SkippedOutputs:
+    """The ranges that a timing-only run has left unwritten, so that it never steers by them."""
+
+    def __init__(self) -> None:
+        self._spans: set[tuple[int, int]] = set()
+        self._merge_at = 1024
+
+    def add(self, region: Region) -> None:
+        self._spans.add((region.address, region.address + region.span))
+        if len(self._spans) > self._merge_at:
+            merged: list[tuple[int, int]] = []
+            for start, end in sorted(self._spans):
+                if merged and start <= merged[-1][1]:
+                    start, end = merged[-1][0], max(end, merged.pop()[1])
+                merged.append((start, end))
+            self._spans = set(merged)
+            self._merge_at = 2 * len(merged) + 1024
+
+    def touch(self, region: Region) -> bool:
+        low, high = region.address, region.address + region.span
+        return any(start < high and low < end for start, end in self._spans)
+
+
+class ControlUnit:
+    def __init__(self, sim: Simulator, dev: str, profile: Profile, options: BootOptions) -> None:
+        self.sim = sim
+        self.dev = dev
+        self.config = profile.section(ControlConfig)
+        self.timing_only = options.timing_only
+        self.ops = options.ops
+        self.skipped = SkippedOutputs()
+        self.decode: Callable[[bytes], list[Instruction]] = functools.lru_cache(32)(decode)
+        """Keyed by the bytes themselves, so a buffer that was rewritten is decoded again."""

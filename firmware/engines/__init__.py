@@ -1,0 +1,1 @@
+"""Engines and their arithmetic, written once. A family adds only its queueing rules and costs."""

@@ -1,0 +1,127 @@
+"""Between a matrix and the lines of bytes that hold it, for every layout and element type."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from accelemu.firmware.core import Fault
+from accelemu.uapi.cmd.tiles import NUMPY_TYPES, Q8_0_BLOCK_BYTES, TILE, DType, Layout, Tile
+from accelemu.uapi.structs import Bytes
+
+Matrix: TypeAlias = npt.NDArray[Any]
+
+# An HMX tile is [row pair][column][row of the pair] (TILE-1). With the two tile indices in front,
+# these orders of the five axes give [tile row][row pair][row of the pair][tile column][column].
+_TILE_AXES = {Layout.HMX: (0, 2, 4, 1, 3), Layout.HMX_WEIGHT: (1, 2, 4, 0, 3)}
+_DIAGONAL = np.array([i // 2 * 2 * TILE + 2 * i + i % 2 for i in range(TILE)])
+_Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", TILE)])
+assert _Q8_0_BLOCK.itemsize == Q8_0_BLOCK_BYTES
+
+
+def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
+    """The matrix in its stored type, or as float32 if quantised. Broadcasts keep an axis of 1."""
+    if tile.dtype not in NUMPY_TYPES:
+        return _dequantise(tile, lines)[:rows, :columns]
+    values = lines.view(NUMPY_TYPES[tile.dtype])
+    match tile.layout:
+        case Layout.ROW_MAJOR | Layout.PER_COLUMN:
+            return values
+        case Layout.COLUMN_MAJOR | Layout.PER_ROW:
+            return values.T
+        case Layout.HMX_DIAGONAL:
+            return values.reshape(-1, TILE * TILE)[:, _DIAGONAL].reshape(-1, 1)[:rows]
+    return _untile(values, Layout(tile.layout))[:rows, :columns]
+
+
+def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
+    """The lines that hold `matrix`, rounded to the tile's type. It may need broadcasting."""
+    if tile.dtype not in NUMPY_TYPES:
+        return _quantise(tile, np.broadcast_to(matrix, (rows, columns)))
+    matrix = np.broadcast_to(narrow(matrix, NUMPY_TYPES[tile.dtype]), (rows, columns))
+    match tile.layout:
+        case Layout.ROW_MAJOR:
+            lines = matrix
+        case Layout.COLUMN_MAJOR:
+            lines = matrix.T
+        case Layout.PER_COLUMN:
+            lines = matrix[:1]
+        case Layout.PER_ROW:
+            lines = matrix.T[:1]
+        case Layout.HMX_DIAGONAL:
+            diagonals = _padded(matrix[:, :1], TILE, 1).reshape(-1, TILE)
+            lines = np.zeros((len(diagonals), TILE * TILE), matrix.dtype)
+            lines[:, _DIAGONAL] = diagonals
+            lines = lines.reshape(1, -1)
+        case _:
+            lines = _tile(_padded(matrix, TILE, TILE), Layout(tile.layout))
+    return np.ascontiguousarray(lines).view(np.uint8)
+
+
+def widen(matrix: Matrix) -> Matrix:
+    """`matrix` in the type that arithmetic runs in: float32, or int64 so that it is exact."""
+    return matrix.astype(np.int64 if matrix.dtype.kind in "iu" else np.float32, copy=False)
+
+
+def narrow(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
+    """Round to nearest even. Integers saturate, except that int32 accumulators wrap."""
+    if dtype.kind in "iu" and matrix.dtype != dtype:
+        limits = np.iinfo(dtype)
+        if matrix.dtype.kind not in "iu":
+            matrix = np.rint(np.nan_to_num(matrix.astype(np.float64))).clip(limits.min, limits.max)
+        elif dtype.itemsize < 4:
+            matrix = widen(matrix).clip(limits.min, limits.max)
+    return matrix.astype(dtype, copy=False)
+
+
+def _padded(matrix: Matrix, row_unit: int, column_unit: int) -> Matrix:
+    rows, columns = matrix.shape
+    if rows % row_unit == 0 and columns % column_unit == 0:
+        return matrix
+    padded = np.zeros((rows + -rows % row_unit, columns + -columns % column_unit), matrix.dtype)
+    padded[:rows, :columns] = matrix
+    return padded
+
+
+def _untile(lines: Matrix, layout: Layout) -> Matrix:
+    tiles = lines.reshape(len(lines), -1, TILE // 2, TILE, 2).transpose(_TILE_AXES[layout])
+    return tiles.reshape(len(tiles) * TILE, -1)
+
+
+def _tile(matrix: Matrix, layout: Layout) -> Matrix:
+    parts = matrix.reshape(len(matrix) // TILE, TILE // 2, 2, -1, TILE)
+    tiles = parts.transpose(np.argsort(_TILE_AXES[layout]))
+    lines = np.empty(tiles.shape, matrix.dtype)
+    for row in range(2):  # Copied whole, numpy's inner loop would be only a pair long.
+        lines[..., row] = tiles[..., row]
+    return lines.reshape(len(lines), -1)
+
+
+def _dequantise(tile: Tile, lines: Bytes) -> Matrix:
+    if tile.layout == Layout.ROW_MAJOR:
+        blocks = lines.view(_Q8_0_BLOCK)
+        scaled: Matrix = blocks["values"] * widen(blocks["scale"])[..., None]
+        return scaled.reshape(len(lines), -1)
+    # QUANT-3 and QUANT-4: the values of a tile, in its usual order, and then a scale per column.
+    size = TILE * TILE // 2 if tile.dtype == DType.Q4_0 else TILE * TILE
+    tiles = lines.reshape(len(lines), -1, size + 128)
+    if tile.dtype == DType.Q4_0:
+        nibbles = tiles[..., :size]
+        values = np.stack([nibbles & 15, nibbles >> 4], axis=-1).view(np.int8) - np.int8(8)
+    else:
+        values = tiles[..., :size].view(np.int8)
+    matrix = _untile(values.reshape(len(lines), -1), Layout.HMX_WEIGHT)
+    scales = widen(tiles[..., size : size + 2 * TILE].view("<f2")).transpose(1, 0, 2)
+    scaled = matrix.reshape(len(scales), TILE, -1) * scales.reshape(len(scales), 1, -1)
+    return scaled.reshape(matrix.shape)
+
+
+def _quantise(tile: Tile, matrix: Matrix) -> Bytes:
+    if tile.layout != Layout.ROW_MAJOR:
+        raise Fault("quantised weight tiles can only be read; the host packs them")
+    values = _padded(matrix.astype(np.float32), 1, TILE).reshape(len(matrix), -1, TILE)
+    scales = np.abs(values).max(axis=-1, keepdims=True) / np.float32(127)  # QUANT-2
+    blocks = np.empty(values.shape[:2], _Q8_0_BLOCK)
+    blocks["scale"] = scales[..., 0]
+    blocks["values"] = narrow(values / np.where(scales > 0, scales, 1), np.dtype(np.int8))
+    return blocks.view(np.uint8)

@@ -1,0 +1,239 @@
+"""Tile commands, checked and bound to the bytes they touch, and the arithmetic that they do.
+
+An operation reads and writes only when its engine has spent the time. So its output appears when
+it ends, and a source that was overwritten meanwhile gives it the new bytes: a missing wait gives
+wrong numbers, as on silicon.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from accelemu.firmware.core import Fault
+from accelemu.firmware.engines import layouts
+from accelemu.firmware.engines.layouts import Matrix, widen
+from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port
+from accelemu.firmware.engines.region import Region
+from accelemu.uapi.cmd.packets import Command, Copy, Gather, Matmul, Vector, VectorOp
+from accelemu.uapi.cmd.tiles import Tile
+
+MAX_ELEMENTS = 1 << 26
+"""In one operand. Strides and broadcasts let a small buffer describe a matrix of any size."""
+
+_ELEMENTWISE: dict[int, Callable[[Matrix, Any], Matrix]] = {
+    VectorOp.ADD: np.add,
+    VectorOp.SUB: np.subtract,
+    VectorOp.MUL: np.multiply,
+    VectorOp.DIV: np.true_divide,
+    VectorOp.MAX: np.maximum,
+    VectorOp.MIN: np.minimum,
+    VectorOp.EXP: lambda a, b: np.exp(a - b),
+    VectorOp.RECIPROCAL: lambda a, _: 1 / a,
+    VectorOp.RSQRT: lambda a, b: 1 / np.sqrt(a + b),
+}
+_REDUCTIONS: dict[int, np.ufunc] = {VectorOp.ROW_MAX: np.maximum, VectorOp.ROW_SUM: np.add}
+_VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
+
+
+class Operation:
+    """A command on its way through an engine."""
+
+    __slots__ = (
+        "command",
+        "ddr_bytes",
+        "name",
+        "output",
+        "scratch_bytes",
+        "scratch_top",
+        "sources",
+    )
+    name: str
+    output: Region
+    sources: list[Region]
+
+    def __init__(self, command: Command, memory: Memory) -> None:
+        """Raises `Fault` for a command that makes no sense, or that touches what it may not."""
+        self.command: Any = command
+        self.sources = []
+        self._bind()
+        self.ddr_bytes = self.scratch_bytes = self.scratch_top = 0
+        for region in self.sources:
+            self._account(region, memory, "read")
+        self._account(self.output, memory, "write")
+
+    def perform(self, port: Port) -> None:
+        with np.errstate(all="ignore"):  # Overflow and garbage give inf and NaN, not warnings.
+            port.write(self.output, self._compute(port))
+
+    def _bind(self) -> None:
+        raise NotImplementedError
+
+    def _compute(self, port: Port) -> Any:
+        raise NotImplementedError
+
+    def _account(self, region: Region, memory: Memory, access: str) -> None:
+        address, row_bytes, rows, stride = region
+        if rows < 0 or row_bytes < 0 or stride < 0:
+            raise Fault("a size or a stride is negative")
+        size = rows * row_bytes
+        if stride < row_bytes and rows > 1 and size > MAX_ELEMENTS:
+            raise Fault(f"overlapping rows add up to more than {MAX_ELEMENTS:,} bytes")
+        memory.check(region, access)
+        if address <= OFFSET_MASK:
+            self.ddr_bytes += size
+        elif size:
+            self.scratch_bytes += size
+            top = (address & OFFSET_MASK) + (rows - 1) * stride + row_bytes
+            if top > self.scratch_top:
+                self.scratch_top = top
+
+
+class _Copy(Operation):
+    __slots__ = ()
+
+    def _bind(self) -> None:
+        dst, src, row_bytes, rows, dst_stride, src_stride = self.command
+        self.name = "copy"
+        self.output = Region(dst, row_bytes, rows, dst_stride or row_bytes)
+        self.sources.append(Region(src, row_bytes, rows, src_stride or row_bytes))
+
+    def _compute(self, port: Port) -> Any:
+        return port.read(self.sources[0])
+
+
+class _Gather(Operation):
+    __slots__ = ()
+
+    def __init__(self, command: Gather, memory: Memory) -> None:
+        super().__init__(command, memory)
+        # The whole table must be there, but only the chosen rows are moved.
+        unread = (command.table_rows - command.rows) * command.row_bytes
+        if command.table <= OFFSET_MASK:
+            self.ddr_bytes -= unread
+        else:
+            self.scratch_bytes -= unread
+
+    def _bind(self) -> None:
+        dst, table, indices, row_bytes, rows, table_rows = self.command
+        self.name = "gather"
+        self.output = Region(dst, row_bytes, rows, row_bytes)
+        self.sources += [Region(table, row_bytes, table_rows, row_bytes), Region(indices, 4 * rows)]
+
+    def _compute(self, port: Port) -> Any:
+        table = port.read(self.sources[0])
+        indices = port.read(self.sources[1]).view("<i4")[0]
+        if (outside := indices[(indices < 0) | (indices >= len(table))]).size:
+            raise Fault(f"gather index {outside[0]} is outside a table of {len(table)} rows")
+        return table[indices]
+
+
+class _OnTiles(Operation):
+    """An operation whose operands are matrices."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _region(tile: Tile, rows: int, columns: int) -> Region:
+        if rows < 0 or columns < 0 or max(rows, 1) * max(columns, 1) > MAX_ELEMENTS:
+            raise Fault(f"a {rows} x {columns} operand is not within {MAX_ELEMENTS:,} elements")
+        try:
+            lines, line_bytes = tile.lines(rows, columns)
+        except KeyError:
+            if tile.dtype == 0:
+                raise Fault("an operand that it needs is absent") from None
+            raise Fault(f"type {tile.dtype} in layout {tile.layout} does not exist") from None
+        if not (rows and columns):
+            lines = 0
+        return Region(tile.address, line_bytes, lines, tile.stride or line_bytes)
+
+    def _load(self, port: Port, tile: Tile, rows: int, columns: int) -> Matrix:
+        return layouts.decode(tile, port.read(self._region(tile, rows, columns)), rows, columns)
+
+    def perform(self, port: Port) -> None:
+        if self.output.size:
+            super().perform(port)
+
+
+class _Vector(_OnTiles):
+    __slots__ = ()
+
+    def _bind(self) -> None:
+        op, dst, rows, columns, a, b, _ = self.command
+        if op not in _VECTOR_NAMES:
+            raise Fault(f"unknown vector operation {op}")
+        self.name = _VECTOR_NAMES[op]
+        self.output = self._region(dst, rows, min(columns, 1) if op in _REDUCTIONS else columns)
+        if op != VectorOp.FILL:
+            self.sources.append(self._region(a, rows, columns))
+        if b.dtype:
+            self.sources.append(self._region(b, rows, columns))
+
+    def _compute(self, port: Port) -> Any:
+        op, dst, rows, columns, a, b, scalar = self.command
+        if op == VectorOp.FILL:
+            return layouts.encode(dst, np.array([[scalar]], np.float64), rows, columns)
+        values = self._load(port, a, rows, columns)
+        if op in _REDUCTIONS:
+            whole = np.broadcast_to(widen(values), (rows, columns))
+            return layouts.encode(dst, _REDUCTIONS[op].reduce(whole, 1, keepdims=True), rows, 1)
+        if op != VectorOp.MOVE:
+            if b.dtype:
+                scalar = widen(self._load(port, b, rows, columns))
+            elif float(scalar).is_integer() and abs(scalar) < 2**31:
+                scalar = int(scalar)  # Keeps integer arithmetic exact.
+            values = _ELEMENTWISE[op](widen(values), scalar)
+        return layouts.encode(dst, values, rows, columns)
+
+
+class _Matmul(_OnTiles):
+    __slots__ = ()
+
+    def _bind(self) -> None:
+        dst, a, b, m, n, k, c, row_scale, scale_bias = self.command
+        self.name = "matmul"
+        self.output = self._region(dst, m, n)
+        if k:
+            self.sources += [self._region(a, m, k), self._region(b, k, n)]
+        for tile, rows, columns in ((c, m, n), (row_scale, m, 1), (scale_bias, 2, n)):
+            if tile.dtype:
+                self.sources.append(self._region(tile, rows, columns))
+
+    def _compute(self, port: Port) -> Any:
+        dst, a, b, m, n, k, c, row_scale, scale_bias = self.command
+        total: Matrix = np.zeros((1, 1), np.int8)
+        if k:
+            left = np.broadcast_to(widen(self._load(port, a, m, k)), (m, k))
+            right = np.broadcast_to(widen(self._load(port, b, k, n)), (k, n))
+            total = _product(left, right)
+        if c.dtype:
+            addend = widen(self._load(port, c, m, n))
+            if row_scale.dtype:
+                addend = addend * widen(self._load(port, row_scale, m, 1))
+            total = total + addend
+        if scale_bias.dtype:
+            scale, bias = np.broadcast_to(widen(self._load(port, scale_bias, 2, n)), (2, n))
+            total = total * scale + bias
+        return layouts.encode(dst, total, m, n)
+
+
+def _product(left: Matrix, right: Matrix) -> Matrix:
+    product: Matrix
+    if left.dtype.kind == right.dtype.kind == "i":
+        # BLAS has no integers, but doubles hold every sum of 8- and 16-bit products exactly.
+        product = (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+    else:
+        product = left.astype(np.float32, copy=False) @ right.astype(np.float32, copy=False)
+    return product
+
+
+_OPERATIONS: dict[type, Callable[[Any, Memory], Operation]] = {
+    Copy: _Copy,
+    Gather: _Gather,
+    Vector: _Vector,
+    Matmul: _Matmul,
+}
+
+
+def bind(command: Command, memory: Memory) -> Operation:
+    return _OPERATIONS[command.__class__](command, memory)

@@ -1,0 +1,258 @@
+"""One class for each packet, with the header's fields in the header's order."""
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from accelemu.uapi.cmd.tiles import NO_TILE, Tile, Word
+from accelemu.uapi.structs import abi
+
+Packet: TypeAlias = tuple[Any, ...]
+PacketType = TypeVar("PacketType", bound=type[Packet])
+
+OPCODES: dict[type[Packet], int] = {}
+"""Filled at import, then constant."""
+
+
+def _packet(opcode: int) -> Callable[[PacketType], PacketType]:
+    def register(cls: PacketType) -> PacketType:
+        OPCODES[cls] = opcode
+        return cls
+
+    return register
+
+
+class AluOp(enum.IntEnum):
+    ADD = abi.ACCELEMU_ALU_ADD
+    SUB = abi.ACCELEMU_ALU_SUB
+    MUL = abi.ACCELEMU_ALU_MUL
+    DIV = abi.ACCELEMU_ALU_DIV
+    MOD = abi.ACCELEMU_ALU_MOD
+    MIN = abi.ACCELEMU_ALU_MIN
+    MAX = abi.ACCELEMU_ALU_MAX
+    AND = abi.ACCELEMU_ALU_AND
+    OR = abi.ACCELEMU_ALU_OR
+    XOR = abi.ACCELEMU_ALU_XOR
+    EQ = abi.ACCELEMU_ALU_EQ
+    NE = abi.ACCELEMU_ALU_NE
+    LT = abi.ACCELEMU_ALU_LT
+    LE = abi.ACCELEMU_ALU_LE
+
+
+class VectorOp(enum.IntEnum):
+    MOVE = abi.ACCELEMU_VECTOR_MOVE
+    FILL = abi.ACCELEMU_VECTOR_FILL
+    ADD = abi.ACCELEMU_VECTOR_ADD
+    SUB = abi.ACCELEMU_VECTOR_SUB
+    MUL = abi.ACCELEMU_VECTOR_MUL
+    DIV = abi.ACCELEMU_VECTOR_DIV
+    MAX = abi.ACCELEMU_VECTOR_MAX
+    MIN = abi.ACCELEMU_VECTOR_MIN
+    EXP = abi.ACCELEMU_VECTOR_EXP
+    RECIPROCAL = abi.ACCELEMU_VECTOR_RECIPROCAL
+    RSQRT = abi.ACCELEMU_VECTOR_RSQRT
+    ROW_MAX = abi.ACCELEMU_VECTOR_ROW_MAX
+    ROW_SUM = abi.ACCELEMU_VECTOR_ROW_SUM
+
+
+class Engine(enum.IntEnum):
+    SELF = abi.ACCELEMU_ENGINE_SELF
+    DMA = abi.ACCELEMU_ENGINE_DMA
+    DMA_CACHED = abi.ACCELEMU_ENGINE_DMA_CACHED
+    HMX = abi.ACCELEMU_ENGINE_HMX
+
+
+class PopMode(enum.IntEnum):
+    WAIT = abi.ACCELEMU_POP_WAIT
+    FLUSH = abi.ACCELEMU_POP_FLUSH
+    ONE = abi.ACCELEMU_POP_ONE
+    NOWAIT = abi.ACCELEMU_POP_NOWAIT
+
+
+class Signal(enum.IntEnum):
+    """Entries of the HMX queue that are not jobs."""
+
+    NOOP = abi.ACCELEMU_HMX_NOOP
+    WAKEUP = abi.ACCELEMU_HMX_WAKEUP
+    SUSPEND = abi.ACCELEMU_HMX_SUSPEND
+    KILL = abi.ACCELEMU_HMX_KILL
+
+
+# The control stream.
+
+
+@_packet(abi.ACCELEMU_OP_NOP)
+class Nop(NamedTuple):
+    pass
+
+
+@_packet(abi.ACCELEMU_OP_ALU)
+class Alu(NamedTuple):
+    op: int
+    result: int
+    a: Word
+    b: Word
+
+
+@_packet(abi.ACCELEMU_OP_LOAD)
+class Load(NamedTuple):
+    result: int
+    address: Word
+    size: int
+
+
+@_packet(abi.ACCELEMU_OP_STORE)
+class Store(NamedTuple):
+    address: Word
+    value: Word
+    size: int
+
+
+@_packet(abi.ACCELEMU_OP_LOOP)
+class Loop(NamedTuple):
+    index: int  # type: ignore[assignment]
+    start: Word
+    stop: Word
+    step: Word
+
+
+@_packet(abi.ACCELEMU_OP_WHILE)
+class While(NamedTuple):
+    condition: Word
+
+
+@_packet(abi.ACCELEMU_OP_IF)
+class If(NamedTuple):
+    condition: Word
+
+
+@_packet(abi.ACCELEMU_OP_ELSE)
+class Else(NamedTuple):
+    pass
+
+
+@_packet(abi.ACCELEMU_OP_END)
+class End(NamedTuple):
+    pass
+
+
+@_packet(abi.ACCELEMU_OP_DELAY)
+class Delay(NamedTuple):
+    picoseconds: Word
+
+
+@_packet(abi.ACCELEMU_OP_POLL)
+class Poll(NamedTuple):
+    address: Word
+    value: Word
+
+
+@_packet(abi.ACCELEMU_OP_YIELD)
+class Yield(NamedTuple):
+    pass
+
+
+@_packet(abi.ACCELEMU_OP_LABEL)
+class Label(NamedTuple):
+    text: str
+
+
+@_packet(abi.ACCELEMU_OP_REQUIRE)
+class Require(NamedTuple):
+    address: Word
+    size: Word
+
+
+@_packet(abi.ACCELEMU_OP_CALL)
+class Call(NamedTuple):
+    op: Word
+    count: int  # type: ignore[assignment]
+    args: tuple[Word, ...]
+
+
+# Tile commands. In a buffer each is preceded by the two words of `struct accelemu_issue`.
+
+
+@_packet(abi.ACCELEMU_OP_COPY)
+class Copy(NamedTuple):
+    """Copy `rows` rows of `row_bytes` each. A stride of 0 means no gaps."""
+
+    dst: Word
+    src: Word
+    row_bytes: Word
+    rows: Word = 1
+    dst_stride: Word = 0
+    src_stride: Word = 0
+
+
+@_packet(abi.ACCELEMU_OP_GATHER)
+class Gather(NamedTuple):
+    """Row i of `dst` becomes row `indices[i]` of `table`. Indices are 32-bit."""
+
+    dst: Word
+    table: Word
+    indices: Word
+    row_bytes: Word
+    rows: Word
+    table_rows: Word
+
+
+@_packet(abi.ACCELEMU_OP_VECTOR)
+class Vector(NamedTuple):
+    """`dst = op(a, b)` over a matrix. With `b` absent, `scalar` stands in for it."""
+
+    op: int
+    dst: Tile
+    rows: Word
+    columns: Word
+    a: Tile = NO_TILE
+    b: Tile = NO_TILE
+    scalar: float = 0.0
+
+
+@_packet(abi.ACCELEMU_OP_MATMUL)
+class Matmul(NamedTuple):
+    """`dst = (a @ b + row_scale * c) * scale + bias`, with `a` of m x k and `b` of k x n."""
+
+    dst: Tile
+    a: Tile
+    b: Tile
+    m: Word
+    n: Word
+    k: Word
+    c: Tile = NO_TILE
+    row_scale: Tile = NO_TILE
+    scale_bias: Tile = NO_TILE
+
+
+Command: TypeAlias = Copy | Gather | Vector | Matmul
+COMMANDS = (Copy, Gather, Vector, Matmul)
+
+
+# Hexagon's ways to order them.
+
+
+@_packet(abi.ACCELEMU_OP_FORK)
+class Fork(NamedTuple):
+    index: int  # type: ignore[assignment]
+    count: Word
+    result: int
+
+
+@_packet(abi.ACCELEMU_OP_POP)
+class Pop(NamedTuple):
+    engine: int
+    mode: int
+    result: int
+
+
+@_packet(abi.ACCELEMU_OP_HMX_SIGNAL)
+class HmxSignal(NamedTuple):
+    signal: int
+    result: int
+
+
+@_packet(abi.ACCELEMU_OP_CACHE_FLUSH)
+class CacheFlush(NamedTuple):
+    address: Word
+    size: Word

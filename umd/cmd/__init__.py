@@ -1,0 +1,1 @@
+"""Building command buffers: the level below any kernel language."""
