@@ -16,6 +16,7 @@ from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.files import read_text
 
 PROFILE_DIR = Path(__file__).parent / "profiles"
+DEFAULT_DEVICE = "hexagon-v79"
 FORMAT_VERSION = 1
 STATUSES = ("measured", "documented", "fitted", "assumed")
 

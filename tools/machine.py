@@ -2,29 +2,41 @@
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
 
-from accelemu.firmware.profile import Profile, Value, load_profile
+from accelemu.firmware.control.unit import BootOptions, Op
+from accelemu.firmware.profile import DEFAULT_DEVICE, Profile, Value, load_profile
 from accelemu.firmware.sim import open_simulator
+from accelemu.kmd import Policy
 from accelemu.kmd.fence import sw_sync
 from accelemu.kmd.kernel import Host, Kernel, Process
 from accelemu.tools.families import family_of, sections_of
-
-DEFAULT_DEVICE = "hexagon-v79"
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.trace.jsonl import write_trace
+from accelemu.uapi.trace.tracer import Sink
 
 
 class Machine:
     """Make one with `open_machine`."""
 
-    def __init__(self, kernel: Kernel, profiles: Sequence[Profile]) -> None:
+    def __init__(self, kernel: Kernel, profiles: Sequence[Profile], timing_only: bool) -> None:
         self.kernel = kernel
         self.sim = kernel.sim
         self.profiles = list(profiles)
         self.hardware: list[object] = []
         """What each profile's family returned from `boot`."""
+        self.timing_only = timing_only
+        self._ops: dict[int, Op] = {}
+
+    async def boot(self) -> None:
+        sw_sync.register(self.kernel)
+        options = BootOptions(self.timing_only, self._ops)
+        for profile in self.profiles:
+            booted = family_of(profile).boot(self.kernel, profile, options)
+            self.hardware.append(await booted if inspect.isawaitable(booted) else booted)
 
     @property
     def now(self) -> int:
@@ -38,6 +50,18 @@ class Machine:
 
     def process(self, name: str = "client", *, privileged: bool = False) -> Process:
         return Process(self.kernel, name, privileged=privileged)
+
+    def register_op(self, op: Op) -> int:
+        """Load a Python op into the firmware. Returns the number for `CommandBuilder.call`."""
+        if not inspect.iscoroutinefunction(op):
+            raise InputError(f"an op must be an `async def` function, and {op!r} is not")
+        number = len(self._ops) + 1
+        self._ops[number] = op
+        return number
+
+    def set_policy(self, policy: str | type[Policy]) -> None:
+        """Make every scheduler use this policy: a built-in one by name, or a class of your own."""
+        self.kernel.sched.set_policy(policy)
 
     def dump(self) -> str:
         """Queues, fences, buffers and mappings as they stand, as text. It takes no virtual time."""
@@ -67,18 +91,38 @@ def load_profiles(
 
 @contextlib.asynccontextmanager
 async def open_machine(
-    *devices: str | Path | Profile, seed: int = 0, overrides: Mapping[str, Value] | None = None
+    *devices: str | Path | Profile,
+    seed: int = 0,
+    overrides: Mapping[str, Value] | None = None,
+    trace: str | Path | None = None,
+    timing_only: bool = False,
+    policy: str | type[Policy] | None = None,
+    sinks: Iterable[Sink] = (),
 ) -> AsyncIterator[Machine]:
-    """Boot profiles given by name, file or object. The first one's `[host]` sets the host's costs."""
+    """Boot devices, given by profile name or file, for the length of the block.
+
+    `overrides` replaces figures of the profiles, and the first one's `[host]` sets the host's
+    costs. `trace` names a file to record to, and each of `sinks` is called with every event's time
+    and the event. With `timing_only` the engines take their time but skip their arithmetic.
+    """
     profiles = load_profiles(devices, overrides)
-    async with open_simulator(seed) as sim:
-        kernel = Kernel(sim, profiles[0].section(Host))
-        with contextlib.closing(kernel.ram):
-            sw_sync.register(kernel)
-            machine = Machine(kernel, profiles)
-            for profile in profiles:
-                booted = family_of(profile).boot(kernel, profile)
-                machine.hardware.append(await booted if inspect.isawaitable(booted) else booted)
+    with contextlib.ExitStack() as stack:
+        if trace is not None:
+            header = {
+                "seed": seed,
+                "timing_only": timing_only,
+                "profiles": [profile.as_dict() for profile in profiles],
+            }
+            sinks = [*sinks, stack.enter_context(write_trace(Path(trace), header))]
+        async with open_simulator(seed) as sim:
+            for sink in sinks:
+                sim.trace.attach(sink)
+            kernel = Kernel(sim, profiles[0].section(Host))
+            stack.callback(kernel.ram.close)
+            machine = Machine(kernel, profiles, timing_only)
+            if policy is not None:
+                machine.set_policy(policy)
+            await machine.boot()
             yield machine
 
 

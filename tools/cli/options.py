@@ -7,10 +7,8 @@ from typing import Any
 
 import click
 
-from accelemu.firmware.profile import Value
+from accelemu.firmware.profile import DEFAULT_DEVICE, Value
 from accelemu.uapi.errors import InputError
-
-DEFAULT_DEVICE = "hexagon-v79"
 
 device_option = click.option(
     "--device",

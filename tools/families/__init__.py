@@ -1,7 +1,7 @@
 """Device families: where a kind of hardware meets its driver. Adding a file here adds a family.
 
 The module `<family>.py` defines `SECTIONS`, the tables of a profile that the family reads besides
-`[host]`, and `boot(kernel, profile)`, plain or async, which builds the hardware and its `Device`.
+`[host]`, and `boot(kernel, profile, options)`, plain or async, which builds hardware and driver.
 """
 
 import importlib
@@ -9,6 +9,7 @@ import pkgutil
 from collections.abc import Sequence
 from typing import Protocol, cast
 
+from accelemu.firmware.control.unit import BootOptions
 from accelemu.firmware.profile import Profile, Section
 from accelemu.kmd.kernel import Host, Kernel
 from accelemu.uapi.errors import InputError, did_you_mean
@@ -17,7 +18,7 @@ from accelemu.uapi.errors import InputError, did_you_mean
 class Family(Protocol):
     SECTIONS: Sequence[type[Section]]
 
-    def boot(self, kernel: Kernel, profile: Profile) -> object:
+    def boot(self, kernel: Kernel, profile: Profile, options: BootOptions) -> object:
         """What this returns is kept in `Machine.hardware`."""
 
 
