@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from accelemu.firmware.sim import WaitQueue
+from accelemu.firmware.sim import Task, WaitQueue
 from accelemu.kmd.fence import Fence, Timeline
 from accelemu.kmd.sched.fence import FinishedFence, ScheduledFence
 from accelemu.kmd.sched.job import Job
@@ -38,6 +38,7 @@ class Entity:
     __slots__ = (
         "_drained",
         "_last_popped",
+        "_reaper",
         "_seqno",
         "_timelines",
         "_unchecked",
@@ -87,6 +88,7 @@ class Entity:
         self._seqno = 0
         self._unchecked: Iterator[Fence] | None = None
         self._last_popped: Fence | None = None
+        self._reaper: Task | None = None
         self._drained = WaitQueue(scheduler.sim)
 
     @property
@@ -139,11 +141,10 @@ class Entity:
             self.kill()
         scheduler.unfinished += 1
         self.queue.append(job)
-        if len(self.queue) == 1:
-            if self.stopped:
-                self._start_reaper()
-            else:
-                scheduler.add_entity(self)
+        if self.stopped:
+            self._start_reaper()
+        elif len(self.queue) == 1:
+            scheduler.add_entity(self)
 
     def _trace_push(self, job: Job) -> None:
         scheduler, fence = self.scheduler, job.finished
@@ -254,29 +255,40 @@ class Entity:
         if self.queue:
             self._start_reaper()
 
+    def abort(self, error: int) -> None:
+        """Kill, and end the queued jobs now with `error`, for a device that is gone (RESET-3).
+
+        They do not wait for their dependencies. End the jobs in the ring first, to keep the order.
+        """
+        self.kill()
+        if self._reaper is not None:
+            self.scheduler.sim.kill(self._reaper)
+            self._reaper = None
+        while self.queue:
+            self._cancel_first(error)
+
     def _start_reaper(self) -> None:
-        self.scheduler.sim.spawn(f"the cancelling of {self.name}", self._reap)
+        if self._reaper is None:
+            self._reaper = self.scheduler.sim.spawn(f"the cancelling of {self.name}", self._reap)
 
     async def _reap(self) -> None:
         """End each job no sooner than it could have started, as others rely on that (KILL-4)."""
-        scheduler = self.scheduler
-        trace = scheduler.sim.trace
-        more = True
-        while more:
-            job = self.queue[0]
-            finished = job.finished
-            for fence in (self._last_popped, *job.dependencies.values()):
+        while self.queue:
+            for fence in (self._last_popped, *self.queue[0].dependencies.values()):
                 if isinstance(fence, ScheduledFence):
                     fence = fence.finished
                 if fence is not None:
                     await fence.wait()
-            job.dependencies.clear()
-            if trace.on:
-                trace.emit(JobKilled(job.id, finished.context, finished.seqno))
-            self._last_popped = finished
-            self.queue.popleft()
-            more = bool(self.queue)  # A push from here on starts a reaper of its own.
-            scheduler.unfinished -= 1
-            finished.scheduled.signal()
-            finished.finish(errno.ESRCH)
-            scheduler.backend.free_job(job)
+            self._cancel_first(errno.ESRCH)
+        self._reaper = None
+
+    def _cancel_first(self, error: int) -> None:
+        job, scheduler = self.queue.popleft(), self.scheduler
+        self._last_popped = finished = job.finished
+        job.dependencies.clear()
+        if scheduler.sim.trace.on:
+            scheduler.sim.trace.emit(JobKilled(job.id, finished.context, finished.seqno, error))
+        scheduler.unfinished -= 1
+        finished.scheduled.signal()
+        finished.finish(error)
+        scheduler.backend.free_job(job)

@@ -150,8 +150,10 @@ class EntityKill(NamedTuple):
 
 @tracepoint("drm_sched_job_killed")
 class JobKilled(NamedTuple):
-    """A job of a killed entity has waited for its turn, and ends with ESRCH without having run."""
+    """A job of a killed entity ends without having run."""
 
     job: int
     context: int
     seqno: int
+    error: int
+    """ESRCH, unless the device has gone."""

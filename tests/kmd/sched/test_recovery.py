@@ -268,6 +268,22 @@ async def test_a_job_pushed_to_a_killed_entity_is_cancelled_in_its_turn(rig):
     assert (late.status, late.ended_at, ring.ran) == (-errno.ESRCH, 5, [running])
 
 
+@pytest.mark.parametrize("killed_before", [False, True])
+@on_rig
+async def test_abort_ends_queued_jobs_without_waiting_for_their_dependencies(rig, killed_before):
+    """RESET-3."""
+    ring = rig.ring()
+    entity = rig.entity(ring)
+    jobs = [rig.submit(entity, after=[rig.fence(at=5)]), rig.submit(entity)]
+    if killed_before:
+        entity.kill()
+    await rig.until(1)
+    entity.abort(errno.ENODEV)
+    assert [job.status for job in jobs] == [-errno.ENODEV] * 2
+    await rig.until(10)
+    assert (ring.freed, ring.ran) == (jobs, [])
+
+
 @on_rig
 async def test_teardown_cancels_and_frees_the_ring_oldest_first(rig):
     """KILL-7. Linux goes newest first, which signals a context's fences out of order."""
