@@ -1,0 +1,1 @@
+"""AMD XDNA: the firmware behind the mailboxes, and the tile array that it shares out."""
