@@ -62,7 +62,9 @@ def create_dumb(file: DrmFile, caller: Process, args: Any) -> None:
     most = -(-args.bpp // 8) * args.width * args.height
     if not 0 < page_align(most) <= _U32_MAX or args.bpp > _U32_MAX - 8:
         raise OSError(errno.EINVAL, "the size must be above 0 and below 4 GiB")
-    pitch = -(-args.width * args.bpp // 8)
+    pitch = ((args.width * args.bpp + 7) & _U32_MAX) // 8  # Linux lets a row's bits wrap.
+    if not pitch:
+        raise OSError(errno.ENOSPC, "the row is too long")
     gem = file.device.create_dumb(pitch * args.height)
     gem.mmap_offset()
     args.handle, args.pitch, args.size = file.add_buffer(gem), pitch, gem.size

@@ -22,7 +22,7 @@ def memory_stats(buffers: Iterable[GemObject]) -> Iterator[tuple[str, str]]:
         regions[gem.region].update(
             total=gem.size,
             shared=gem.size * gem.shared,
-            active=gem.size * (not gem.resv.is_idle()),
+            active=gem.size * gem.active,
             resident=gem.size,
         )
     for region, sizes in regions.items():

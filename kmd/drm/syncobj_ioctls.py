@@ -60,9 +60,8 @@ def fd_to_handle(file: DrmFile, caller: Process, args: Any) -> None:
 
 async def transfer(file: DrmFile, caller: Process, args: Any) -> None:
     _check_pad(args)
-    target = file.syncobjs[args.dst_handle]
+    target, source = file.syncobjs[args.dst_handle], file.syncobjs[args.src_handle]
     _check_flags(args.flags, FOR_SUBMIT)
-    source = file.syncobjs[args.src_handle]
     if args.flags:
         fence = await source.wait_for_submit(caller, args.src_point)
     else:

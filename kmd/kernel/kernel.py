@@ -67,6 +67,9 @@ class Kernel:
         self.sched = SchedModule(self.fences, functools.partial(self.log, "drm_sched"))
         self.objects: dict[Kref, None] = {}
         """Every reference-counted object that is alive."""
+        self.console = NullFile(self, os.O_RDWR)
+        """Descriptors 0 to 2 of every process."""
+        del self.objects[self.console]
         self.devices: list[Device] = []
         self.processes: dict[int, Process] = {}
         self.nodes: dict[str, Callable[[Process, int], File]] = {

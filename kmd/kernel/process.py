@@ -42,7 +42,13 @@ MAX_ARRAY = 1 << 16
 
 F_GETFD, F_SETFD, F_GETFL, F_SETFL = 1, 2, 3, 4
 MAP_FIXED = 0x10
-_FIONBIO, _FIONCLEX, _FIOCLEX = 0x5421, 0x5450, 0x5451
+_VFS_IOCTLS = _FIGETBSZ, _FIONBIO, _FIONCLEX, _FIOCLEX, _FIOASYNC = (
+    2,
+    0x5421,
+    0x5450,
+    0x5451,
+    0x5452,
+)
 _SEEK_MAX = 4
 _REQUEST_NAMES: dict[int, str] = {
     value: name for name, value in constants.items() if isinstance(value, Request)
@@ -77,8 +83,10 @@ class Process:
         self.killed = False
         """Whether it is exiting because of SIGKILL."""
         self._files: Idr[File] = Idr(
-            "descriptor", MAX_FDS, first=3, missing=errno.EBADF, full=errno.EMFILE
+            "descriptor", MAX_FDS, first=0, missing=errno.EBADF, full=errno.EMFILE
         )
+        for _ in range(3):
+            self._files.add(kernel.console.get())
         self._cloexec: set[int] = set()
         self._sleeping: list[WaitQueue] = []
         self._signals = 0
@@ -117,8 +125,8 @@ class Process:
                 address, slots = self.memory.lend(pointee)
             file.refs += 1
             try:
-                if request in (_FIONBIO, _FIONCLEX, _FIOCLEX):
-                    self._descriptor_ioctl(fd, request, address)
+                if request in _VFS_IOCTLS:
+                    self._vfs_ioctl(fd, request, address)
                 else:
                     await file.ioctl(self, request & 0xFFFFFFFF, address)
             finally:
@@ -169,7 +177,7 @@ class Process:
                 raise OSError(errno.EACCES, f"{file} was not opened for this access")
             data, owner = file.mmap(offset % 2**64, size, shared=shared)
             if prot & mmap.PROT_WRITE and not data.flags.writeable:
-                raise OSError(errno.EACCES, f"{owner} can only be mapped for reading")
+                raise OSError(errno.EPERM, f"{owner} can only be mapped for reading")
             vma = Vma(address, data[:], (owner, file), bool(prot))
             self.memory.map(vma)
         vma.data.flags.writeable = bool(prot & mmap.PROT_WRITE)
@@ -351,10 +359,15 @@ class Process:
         file = self._files.get(fd)
         return POLLNVAL if file is None else file.poll(events, table) & events
 
-    def _descriptor_ioctl(self, fd: int, request: int, address: int) -> None:
+    def _vfs_ioctl(self, fd: int, request: int, address: int) -> None:
         if request == _FIONBIO:
             file, on = self._files[fd], any(self.copy_from_user(address, 4))
             file.flags = file.flags & ~os.O_NONBLOCK | (os.O_NONBLOCK if on else 0)
+        elif request == _FIGETBSZ:
+            self.copy_to_user(address, PAGE_SIZE.to_bytes(4, "little"))
+        elif request == _FIOASYNC:
+            if any(self.copy_from_user(address, 4)):
+                raise OSError(errno.ENOTTY, "no file here can send SIGIO")
         else:
             (self._cloexec.add if request == _FIOCLEX else self._cloexec.discard)(fd)
 

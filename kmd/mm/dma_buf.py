@@ -50,7 +50,7 @@ class DmaBuf(File):
         return ready
 
     def mmap(self, offset: int, size: int, *, shared: bool) -> tuple[Bytes, Kref]:
-        if offset + size >= 2**63:
+        if offset + size >= 2**64:
             raise OSError(errno.EOVERFLOW, "the range ends past the largest file offset")
         if offset + size > self.gem.size or not shared:
             raise OSError(errno.EINVAL, f"map within {self.gem.size} bytes, with MAP_SHARED")
@@ -90,7 +90,9 @@ class DmaBuf(File):
 
     def _import_sync_file(self, caller: Process, args: Any) -> None:
         usage = Usage.to_record(write=_is_write(args.flags, abi.DMA_BUF_SYNC_RW))
-        for part in unwrap(import_fence(caller, args.fd)):
+        parts = list(unwrap(import_fence(caller, args.fd)))
+        self.gem.resv.reserve(len(parts))
+        for part in parts:
             self.gem.resv.add(part, usage)
 
     ioctls = by_request(

@@ -68,6 +68,11 @@ class GemObject(Kref):
         return "memory"
 
     @property
+    def active(self) -> bool:
+        """Whether work that may use it is pending."""
+        return not self.resv.is_idle()
+
+    @property
     def shared(self) -> bool:
         return self.handle_count > 1 or self.dma_buf is not None
 

@@ -1,10 +1,12 @@
 """Linux's `dma_resv`: the fences of whoever uses a buffer, which is how implicit sync works.
 
-Kernel code between two awaits runs alone and cannot fail to allocate, so there is no lock to take
-and no slot to reserve. Gather a job's dependencies and add its fence without an await between.
+Kernel code between two awaits runs alone, so there is no lock to take: gather a job's dependencies
+and add its fence without an await between. The table grows exactly as Linux's does, because that is
+when signalled fences leave it, which decides whether a fence imported twice is counted twice.
 """
 
 import enum
+import itertools
 from collections.abc import Callable
 
 from accelemu.kmd.fence import Fence, FenceArray, FenceChain, FenceDomain, Sleeper
@@ -29,14 +31,24 @@ class Usage(enum.IntEnum):
 
 
 class Reservation:
-    __slots__ = ("entries",)
+    __slots__ = ("_room", "entries")
 
     def __init__(self) -> None:
         self.entries: list[tuple[Fence, Usage]] = []
+        self._room = 0
+
+    def reserve(self, count: int) -> None:
+        """Make room for `count` more fences at once. `add` makes its own room for one."""
+        wanted = len(self.entries) + count
+        if wanted > self._room:
+            first = max(4, _power_of_two(count))
+            self._room = _room_after_kmalloc(max(wanted, 2 * self._room) if self._room else first)
+            self.entries = [entry for entry in self.entries if not entry[0].signaled]
 
     def add(self, fence: Fence, usage: Usage) -> None:
         """Record a plain fence, in place of the first one that it makes redundant."""
         assert not isinstance(fence, FenceArray | FenceChain), "flatten first"
+        self.reserve(1)
         entries = self.entries
         for index, (old, old_usage) in enumerate(entries):
             if old.signaled or (
@@ -63,10 +75,18 @@ class Reservation:
     async def wait(
         self, usage: Usage, caller: Sleeper | None = None, deadline: int | None = None
     ) -> bool:
-        """Wait until no fence up to that level is pending. False if `deadline` comes first."""
-        while fences := self.fences(usage):
-            if not await fences[0].wait(caller, deadline):
-                return False
+        """Wait for the fences up to that level. False if `deadline` comes first.
+
+        As in Linux, a fence that is added meanwhile may or may not be waited for.
+        """
+        entries = None
+        while entries is not self.entries:
+            entries = self.entries
+            for fence, level in itertools.islice(entries, len(entries)):
+                if level <= usage and not await fence.wait(caller, deadline):
+                    return False
+                if entries is not self.entries:
+                    break
         return True
 
     def when_idle(self, callback: Callable[[], object]) -> None:
@@ -80,3 +100,14 @@ class Reservation:
             callback()
 
         advance()
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def _room_after_kmalloc(count: int) -> int:
+    """How many 8-byte slots fit, behind a 24-byte head, in the block that `count` of them gets."""
+    size = 24 + 8 * count
+    block = min(block for block in (96, 192, _power_of_two(size)) if block >= size)
+    return (block - 24) // 8

@@ -1,1 +1,1 @@
-"""The cases, one module for each subject. Adding a file adds its cases; `_name.py` holds helpers."""
+"""The cases, a module for each subject. Adding a file adds its cases; `_name.py` has helpers."""
