@@ -27,7 +27,6 @@ ALL_ONES = 2**64 - 1
 class BusConfig(Section):
     TABLE = "bus"
     doorbell_ns: int = figure(default=500)
-    interrupt_ns: int = figure(default=2000)
 
 
 class Endpoint(Protocol):
@@ -44,22 +43,36 @@ class Endpoint(Protocol):
 
 
 class BusDevice:
-    """One device as the bus sees it, like Linux's `pci_dev`."""
+    """One device as the bus sees it, like Linux's `pci_dev`.
 
-    def __init__(self, sim: Simulator, name: str, config: BusConfig) -> None:
+    `power_on` builds the hardware when the driver enables it. The latency is in picoseconds.
+    """
+
+    def __init__(
+        self,
+        sim: Simulator,
+        config: BusConfig,
+        interrupt_latency: int,
+        power_on: Callable[["BusDevice"], Endpoint],
+    ) -> None:
         self.sim = sim
-        self.name = name
+        self.name = ""
         self.iommu = IommuDomain()
         self.vram = Aperture("VRAM", PAGE_SIZE)
         self.endpoint: Endpoint | None = None
-        """Set by the device, and None once it is gone."""
-        self.on_remove: Callable[[], object] = lambda: None
-        """Set by the driver, to hear of an unplug."""
+        """None until it is enabled, and once it is gone."""
+        self._power_on = power_on
+        self._on_remove: Callable[[], object] = lambda: None
         self._doorbell_latency = config.doorbell_ns * NS
-        self.interrupt_latency = config.interrupt_ns * NS
+        self.interrupt_latency = interrupt_latency
         self._interrupts: dict[int, Timer] = {}
 
     # The driver's side.
+
+    def enable(self, name: str, on_remove: Callable[[], object]) -> None:
+        """Start the device. `name` labels its trace events, and `on_remove` reports an unplug."""
+        self.name, self._on_remove = name, on_remove
+        self.endpoint = self._power_on(self)
 
     def read(self, offset: int) -> int:
         return self.endpoint.read_register(offset) if self.endpoint else ALL_ONES
@@ -100,7 +113,7 @@ class BusDevice:
     def unplug(self) -> None:
         """Pull the device out, with no warning to its driver."""
         self.disable()
-        self.on_remove()
+        self._on_remove()
 
     def _deliver(self, index: int, value: int) -> None:
         if self.endpoint:

@@ -19,11 +19,15 @@ class QueueConfig(Section):
     shared_rings: int = figure(high=16, default=0)
     """For each ring kind: the kernel's own rings, each with a further slot for good."""
     ring_entries: int = figure(choices=RING_SIZES, default=64)
+    scheduler_ns: int = figure(default=2000)
+    """For the kernel's scheduler to wake when it has something to do."""
     dispatch_ns: int = figure(default=1000)
     """To fetch an entry and start the core on it."""
     switch_ns: int = figure(default=5000)
     """To load a ring into a slot that held another."""
     quantum_us: int = figure(low=1, default=10_000)
+    preempts_jobs: bool = figure(default=True)
+    """Whether a ring can leave its slot inside a job, or only between two."""
 
 
 @attrs.frozen

@@ -1,5 +1,5 @@
 """The queue firmware of every device behind the native driver: rings, slots and the MMU."""
 
-from accelemu.firmware.queues.firmware import QueueFirmware
+from accelemu.firmware.queues.firmware import Failures, QueueFirmware
 
-__all__ = ["QueueFirmware"]
+__all__ = ["Failures", "QueueFirmware"]

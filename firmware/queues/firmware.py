@@ -40,7 +40,7 @@ class Failures:
 
 
 class QueueFirmware:
-    """Runs the jobs of a `Core`'s device. It attaches itself to `bus`."""
+    """The `bus.Endpoint` that runs jobs on a `Core`."""
 
     def __init__(self, bus: BusDevice, profile: Profile, core: Core) -> None:
         self.bus = bus
@@ -72,7 +72,6 @@ class QueueFirmware:
             abi.ACCELEMU_FW_RING_RESET: self._reset_ring,
             abi.ACCELEMU_FW_TLB_INVALIDATE: self._invalidate,
         }
-        bus.endpoint = self
 
     # The bus's calls.
 

@@ -34,6 +34,8 @@ class Ring:
         self.name = name
         self.priority: int = setup.priority
         self.preempt_requested = False
+        """Whether the running job should give up the slot."""
+        self._slot_wanted = False
         self._firmware = firmware
         self._sim = sim = firmware.sim
         self._dev = firmware.bus.name
@@ -159,7 +161,7 @@ class Ring:
             if context is None or context.dead:
                 self._complete(abi.ACCELEMU_FW_RESULT_KILLED)
                 continue
-            if self.preempt_requested and self._slot is not None:
+            if self._slot_wanted:
                 self._leave(self._leave_reason)
             if self._slot is None:
                 await self._get_slot(context)
@@ -231,8 +233,9 @@ class Ring:
 
     def _update_request(self) -> None:
         wanted = self._slot is not None and (self._suspended or bool(self._leave_reason))
-        if wanted != self.preempt_requested:
-            self.preempt_requested = wanted
+        if wanted != self._slot_wanted:
+            self._slot_wanted = wanted
+            self.preempt_requested = wanted and self._firmware.queues.preempts_jobs
             if wanted and self._watched:
                 self._watchdog.start(self._firmware.recovery.timeout_ms * MS)
             else:

@@ -19,7 +19,7 @@ RW = abi.ACCELEMU_PTE_VALID | abi.ACCELEMU_PTE_WRITE
 
 class Space:
     def __init__(self, limit=1000):
-        self.bus = BusDevice(None, "test", BusConfig())
+        self.bus = BusDevice(None, BusConfig(), 0, None)
         self.tables = PageTable(self.bus.iommu, limit)
         self.mmu = Mmu(self.bus, self.tables.root)
 

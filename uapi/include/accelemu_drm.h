@@ -17,8 +17,7 @@
 #ifndef ACCELEMU_DRM_H
 #define ACCELEMU_DRM_H
 
-#include <linux/ioctl.h>
-#include <linux/types.h>
+#include "drm.h"
 
 #define DRM_ACCELEMU_PAGE_SIZE 4096
 #define DRM_ACCELEMU_MAX_ARGS 16
@@ -68,6 +67,9 @@ struct drm_accelemu_ring_info {
 	__u32 shared_rings; /* The kernel's rings, each of which has a further slot for good. */
 };
 
+/* A job can be set aside half done, so that another queue's runs. */
+#define DRM_ACCELEMU_DEVICE_PREEMPTS_JOBS (1 << 0)
+
 struct drm_accelemu_device_info {
 	char name[64]; /* The profile's. */
 	char family[32];
@@ -85,7 +87,7 @@ struct drm_accelemu_device_info {
 	__u32 max_pending_jobs; /* Per queue, and per VM for binds. */
 	__u32 max_page_tables; /* Per VM. Each is one page, and maps up to 2 MiB. */
 	__u32 ring_count;
-	__u32 pad;
+	__u32 flags;
 	struct drm_accelemu_ring_info rings[8];
 };
 
@@ -240,8 +242,7 @@ struct drm_accelemu_group_destroy {
 /*
  * GROUP_SUBMIT queues jobs, all or none. A job may wait for what an earlier one of the call
  * signals. Its fence ends with ETIMEDOUT if it hung, EINVAL if it faulted, ECANCELED if its group
- * had died or a reset caught it, ESRCH if it was cancelled while queued, ENODEV after unplug, and
- * EIO if the device was wedged.
+ * had died or a reset caught it, ESRCH if it was cancelled while queued, and ENODEV after unplug.
  *
  * EINVAL: unknown or USER queue; misaligned stream; too many arguments; a dead group; an unusable
  * VM; a signal or a buffer list on a long-running VM. EBUSY: max_pending_jobs would be passed.
@@ -338,7 +339,7 @@ struct drm_accelemu_userq_sync {
 	struct drm_accelemu_obj_array syncs; /* Of drm_accelemu_sync_op. */
 };
 
-#define DRM_ACCELEMU_IOWR(nr, type) _IOWR('d', 0x40 + nr, type)
+#define DRM_ACCELEMU_IOWR(nr, type) DRM_IOWR(DRM_COMMAND_BASE + nr, type)
 
 #define DRM_IOCTL_ACCELEMU_DEV_QUERY DRM_ACCELEMU_IOWR(0, struct drm_accelemu_dev_query)
 #define DRM_IOCTL_ACCELEMU_VM_CREATE DRM_ACCELEMU_IOWR(1, struct drm_accelemu_vm_create)

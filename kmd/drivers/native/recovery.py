@@ -1,0 +1,155 @@
+"""From a timeout to a working device, or at least to one whose every fence has signalled.
+
+The steps escalate: leave a slow job alone; reset the one ring; reset the device; declare it wedged.
+Only one recovery runs at a time, under a lock that all the device's schedulers share (TDR-4).
+"""
+
+import errno
+from typing import TYPE_CHECKING
+
+from accelemu.firmware.platform.native import RecoveryConfig
+from accelemu.firmware.sim import Mutex, WaitQueue
+from accelemu.kmd.drivers.native.group import Queue
+from accelemu.kmd.drivers.native.mailbox import Report
+from accelemu.kmd.drivers.native.ring import QueueJob, Ring
+from accelemu.kmd.kernel import Process
+from accelemu.kmd.sched import TimeoutStatus
+from accelemu.uapi.clock import MS, US, format_time
+from accelemu.uapi.structs import abi
+from accelemu.uapi.trace.queue import JobHang, Reset
+
+if TYPE_CHECKING:
+    from accelemu.kmd.drivers.native.device import NativeDevice
+
+_PATIENCE = 1 * MS
+"""How long after a reset was due the driver takes it to have failed."""
+
+
+class Recovery:
+    def __init__(self, device: "NativeDevice", config: RecoveryConfig) -> None:
+        self.config = config
+        self.lock = Mutex(device.sim, f"the recovery of {device.name}")
+        self.queue_resets = 0
+        self.device_resets = 0
+        self._device = device
+        self._sim = device.sim
+        self._reset_done = WaitQueue(device.sim)
+
+    def reset_done(self) -> None:
+        self._reset_done.wake_all()
+
+    async def job_timed_out(self, ring: Ring, job: QueueJob) -> TimeoutStatus:
+        """A job is hung if it held a slot for half the timeout or more, and got nowhere."""
+        device = self._device
+        device.interrupt()  # In case one was lost, or is on its way.
+        if job.finished.signaled:
+            return TimeoutStatus.NO_HANG
+        report = device.mailbox.report(job.queue.context)
+        age = self._sim.now - ring.head_since
+        if 2 * report.stalled >= self.config.timeout_ms * MS:
+            reason = f"made no progress for {format_time(report.stalled)}"
+        elif age >= self.config.job_limit_ms * MS:
+            reason = f"had not ended after {format_time(age)} (recovery.job_limit_ms)"
+        else:
+            ring.kick()
+            return TimeoutStatus.NO_HANG
+        ring.in_flight[0][1].set_error(errno.ETIMEDOUT)
+        await self._recover(ring, job.queue, job.id, reason, report)
+        return TimeoutStatus.ENODEV if device.dead else TimeoutStatus.RESET
+
+    async def ring_stuck(self, ring: Ring) -> None:
+        """A long-running queue will not leave its slot (UQ-4)."""
+        queue = ring.owner
+        assert queue is not None
+        await self.lock.acquire(owner := self._sim.current())
+        try:
+            if queue.context in self._device.queues and not queue.group.state:
+                report = self._device.mailbox.report(queue.context)
+                await self._recover(ring, queue, report.job_id, "would not be preempted", report)
+        finally:
+            self.lock.release(owner)
+
+    def shut_down(self, error: int) -> None:
+        """Stop the device for good, and end all its jobs with `error` (RESET-3, RESET-5)."""
+        device = self._device
+        for queue in device.queues.values():
+            queue.save_busy_time()
+        device.mailbox.online = False
+        for ring in list(device.rings.values()):
+            ring.retire()
+        device.bus.disable()
+        for ring in list(device.rings.values()):
+            ring.fail(error)
+        for entity in device.entities():
+            entity.abort(error)
+        self._reset_done.wake_all()
+
+    async def _recover(
+        self, ring: Ring, queue: Queue, job_id: int, reason: str, report: Report
+    ) -> None:
+        device, group = self._device, queue.group
+        message = "\n  ".join([f"job {job_id} {reason}", *report.text.splitlines()])
+        device.log(f"{queue.name}: {message}")
+        if self._sim.trace.on:
+            self._sim.trace.emit(JobHang(device.name, queue.name, job_id, message))
+        group.record(abi.DRM_ACCELEMU_GROUP_STATE_TIMEDOUT, job_id, message)
+        group.kill(spare=queue)
+        group.get()
+        self.queue_resets += 1
+        device.mailbox.command(abi.ACCELEMU_FW_RING_RESET, ring.index)
+        if await self._wait_for_reset(ring.name, self.config.ring_reset_us * US):
+            group.kill()
+        elif not device.dead:
+            await self._reset_device(group.creator)
+        group.put()
+
+    async def _reset_device(self, culprit: Process) -> None:
+        """Groups with work in a ring are lost. Idle ones have no state to lose, and carry on."""
+        device = self._device
+        device.interrupt()
+        for ring in device.rings.values():
+            caught = [job.queue for _, _, job in ring.in_flight]
+            if ring.owner is not None and ring.has_work:
+                caught.append(ring.owner)
+            for queue in caught:
+                queue.group.record(_INNOCENT, 0, "the device was reset after another group hung")
+        for queue in device.queues.values():
+            queue.save_busy_time()
+        self.device_resets += 1
+        device.mailbox.online = False
+        device.bus.write(abi.ACCELEMU_FW_REG_RESET, 1)
+        if await self._wait_for_reset("", self.config.device_reset_us * US):
+            self._restore()
+            device.report_reset(culprit)
+        elif not device.dead:
+            device.wedge(culprit=culprit)
+
+    def _restore(self) -> None:
+        """The rings are still in memory, so the new firmware takes up where the old one stopped."""
+        device = self._device
+        device.mailbox.online = True
+        for queue in device.queues.values():
+            queue.open_context()
+        for ring in device.rings.values():
+            ring.open()
+        for queue in list(device.queues.values()):
+            if queue.group.state or queue.group.killed:
+                queue.kill()
+        for ring in list(device.rings.values()):
+            ring.retire()
+            ring.kick()
+
+    async def _wait_for_reset(self, ring: str, duration: int) -> bool:
+        began, device = self._sim.now, self._device
+        deadline = began + duration + device.bus.interrupt_latency + _PATIENCE
+        answered = await self._reset_done.wait(f"the reset of {ring or device.name}", deadline)
+        succeeded = answered and not device.dead
+        device.log(f"reset of {ring or 'the device'} {'succeeded' if succeeded else 'failed'}")
+        if self._sim.trace.on:
+            self._sim.trace.emit(
+                Reset(device.name, ring, self._sim.now - began, int(not succeeded))
+            )
+        return succeeded
+
+
+_INNOCENT = abi.DRM_ACCELEMU_GROUP_STATE_TIMEDOUT | abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT
