@@ -19,6 +19,8 @@ from accelemu.uapi.trace.tracer import EVENT_NAMES, Event, Sink
 
 FORMAT = "accelemu-trace"
 VERSION = 1
+END = "trace_end"
+"""The last event, which shows that the file was not cut off."""
 
 _LINES_PER_WRITE = 2048
 
@@ -35,7 +37,12 @@ def write_trace(path: Path, header: dict[str, Any]) -> Iterator[Sink]:
             file = stack.enter_context(gzip.GzipFile("", "wb", 1, file, mtime=0))
         writer = _Writer(file, {"format": FORMAT, "version": VERSION, **header})
         stack.callback(writer.flush)
-        yield writer.add
+        try:
+            yield writer.add
+        except Exception:  # A run that fails has still ended. One that is interrupted has not.
+            writer.end()
+            raise
+        writer.end()
 
 
 class _Writer:
@@ -44,16 +51,21 @@ class _Writer:
     def __init__(self, file: BinaryIO, header: dict[str, Any]) -> None:
         self._file = file
         self._lines = [json.dumps(header, separators=(",", ":")) + "\n"]
+        self._time = 0
         self._quote = functools.lru_cache(4096)(json.dumps)
 
     def add(self, time: int, event: Event) -> None:
         template, texts = _template(event.__class__)
+        self._time = time
         values = [time, *event]
         for index in texts:
             values[index] = self._quote(values[index])
         self._lines.append(template % tuple(values))
         if len(self._lines) >= _LINES_PER_WRITE:
             self.flush()
+
+    def end(self) -> None:
+        self._lines.append(f'{{"t":{self._time},"ev":"{END}"}}\n')
 
     def flush(self) -> None:
         self._file.write("".join(self._lines).encode())
