@@ -64,6 +64,7 @@ class QueueFirmware:
             abi.ACCELEMU_FW_CONTEXT_KILL: lambda box: self.contexts[box.index].kill(),
             abi.ACCELEMU_FW_CONTEXT_CLOSE: lambda box: self._close_context(box.index),
             abi.ACCELEMU_FW_CONTEXT_REPORT: self._report,
+            abi.ACCELEMU_FW_CONTEXT_PROBE: self._probe,
             abi.ACCELEMU_FW_RING_OPEN: self._open_ring,
             abi.ACCELEMU_FW_RING_CLOSE: lambda box: self.rings.pop(box.index).close(),
             abi.ACCELEMU_FW_RING_SUSPEND: lambda box: self.rings[box.index].suspend(),
@@ -147,12 +148,15 @@ class QueueFirmware:
 
     def _report(self, box: Any) -> None:
         context, report = self.contexts[box.index], box.report
-        report.busy_ps, report.stalled_ps = context.busy, context.stalled()
-        report.job_id, report.fault_address, report.fault_access = context.job_id, 0, 0
+        report.busy_ps, report.job_id = context.busy, context.job_id
+        report.fault_address = report.fault_access = 0
         if isinstance(context.fault, PageFault):
             report.fault_address = context.fault.address % 2**64
             report.fault_access = _ACCESS_CODES[context.fault.access]
         _put_text(box, context.explain())
+
+    def _probe(self, box: Any) -> None:
+        box.stalled_ps = self.contexts[box.index].stalled()
 
     def _open_ring(self, box: Any) -> None:
         name = ffi.string(box.text).decode()

@@ -33,6 +33,7 @@ enum accelemu_fw_command {
 	ACCELEMU_FW_RING_HOLD = 10, /* index, ring.limit: start no entry numbered above that. */
 	ACCELEMU_FW_RING_RESET = 11, /* index. Kills the running context; EVENT_RESET follows. */
 	ACCELEMU_FW_TLB_INVALIDATE = 12, /* address (the root page table) -> failed */
+	ACCELEMU_FW_CONTEXT_PROBE = 13, /* index -> stalled_ps */
 };
 
 /* An event is its type shifted up by 32, plus an index. One that is still unread is not repeated. */
@@ -58,7 +59,6 @@ struct accelemu_fw_ring {
 
 struct accelemu_fw_report {
 	__u64 busy_ps; /* Time that the context's jobs have spent on a slot. */
-	__u64 stalled_ps; /* How much of that has passed since a report last saw progress. */
 	__u64 job_id; /* The last job that it started. */
 	__u64 fault_address;
 	__u32 fault_access; /* enum drm_accelemu_access */
@@ -71,6 +71,7 @@ struct accelemu_fw_mailbox {
 	__u32 failed;
 	__u32 pad;
 	__u64 address;
+	__u64 stalled_ps; /* Time on a slot since the job began, or a probe last saw progress. */
 	struct accelemu_fw_ring ring;
 	struct accelemu_fw_report report;
 	char text[3968];

@@ -16,10 +16,9 @@ from accelemu.uapi.structs import abi, ffi, overlay, sizeof
 
 @attrs.frozen
 class Report:
-    """What the firmware says of a context. Times are picoseconds."""
+    """What the firmware says of a context. `busy` is in picoseconds."""
 
     busy: int = 0
-    stalled: int = 0
     job_id: int = 0
     fault_address: int = 0
     fault_access: int = 0
@@ -54,14 +53,12 @@ class Mailbox:
         if not self.command(abi.ACCELEMU_FW_CONTEXT_REPORT, context):
             return Report()
         got = self._box.report
-        return Report(
-            got.busy_ps,
-            got.stalled_ps,
-            got.job_id,
-            got.fault_address,
-            got.fault_access,
-            self._text(),
-        )
+        return Report(got.busy_ps, got.job_id, got.fault_address, got.fault_access, self._text())
+
+    def stalled(self, context: int) -> int:
+        """How long its job has held a slot and made no progress, as far as these calls can tell."""
+        sent = self.command(abi.ACCELEMU_FW_CONTEXT_PROBE, context)
+        return int(self._box.stalled_ps) if sent else 0
 
     def invalidate_tlb(self, root: int) -> bool:
         """False if the device may still hold old translations."""

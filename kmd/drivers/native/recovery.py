@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from accelemu.firmware.platform.native import RecoveryConfig
 from accelemu.firmware.sim import Mutex, WaitQueue
 from accelemu.kmd.drivers.native.group import Queue
-from accelemu.kmd.drivers.native.mailbox import Report
 from accelemu.kmd.drivers.native.ring import QueueJob, Ring
 from accelemu.kmd.kernel import Process
 from accelemu.kmd.sched import TimeoutStatus
@@ -21,6 +20,7 @@ from accelemu.uapi.trace.queue import JobHang, Reset
 if TYPE_CHECKING:
     from accelemu.kmd.drivers.native.device import NativeDevice
 
+_INNOCENT = abi.DRM_ACCELEMU_GROUP_STATE_TIMEDOUT | abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT
 _PATIENCE = 1 * MS
 """How long after a reset was due the driver takes it to have failed."""
 
@@ -44,17 +44,17 @@ class Recovery:
         device.interrupt()  # In case one was lost, or is on its way.
         if job.finished.signaled:
             return TimeoutStatus.NO_HANG
-        report = device.mailbox.report(job.queue.context)
+        stalled = device.mailbox.stalled(job.queue.context)
         age = self._sim.now - ring.head_since
-        if 2 * report.stalled >= self.config.timeout_ms * MS:
-            reason = f"made no progress for {format_time(report.stalled)}"
+        if 2 * stalled >= self.config.timeout_ms * MS:
+            reason = f"made no progress for {format_time(stalled)}"
         elif age >= self.config.job_limit_ms * MS:
             reason = f"had not ended after {format_time(age)} (recovery.job_limit_ms)"
         else:
             ring.kick()
             return TimeoutStatus.NO_HANG
         ring.in_flight[0][1].set_error(errno.ETIMEDOUT)
-        await self._recover(ring, job.queue, job.id, reason, report)
+        await self._recover(ring, job.queue, job.id, reason)
         return TimeoutStatus.ENODEV if device.dead else TimeoutStatus.RESET
 
     async def ring_stuck(self, ring: Ring) -> None:
@@ -64,8 +64,8 @@ class Recovery:
         await self.lock.acquire(owner := self._sim.current())
         try:
             if queue.context in self._device.queues and not queue.group.state:
-                report = self._device.mailbox.report(queue.context)
-                await self._recover(ring, queue, report.job_id, "would not be preempted", report)
+                job_id = self._device.mailbox.report(queue.context).job_id
+                await self._recover(ring, queue, job_id, "would not be preempted")
         finally:
             self.lock.release(owner)
 
@@ -75,8 +75,6 @@ class Recovery:
         for queue in device.queues.values():
             queue.save_busy_time()
         device.mailbox.online = False
-        for ring in list(device.rings.values()):
-            ring.retire()
         device.bus.disable()
         for ring in list(device.rings.values()):
             ring.fail(error)
@@ -84,10 +82,9 @@ class Recovery:
             entity.abort(error)
         self._reset_done.wake_all()
 
-    async def _recover(
-        self, ring: Ring, queue: Queue, job_id: int, reason: str, report: Report
-    ) -> None:
+    async def _recover(self, ring: Ring, queue: Queue, job_id: int, reason: str) -> None:
         device, group = self._device, queue.group
+        report = device.mailbox.report(queue.context)
         message = "\n  ".join([f"job {job_id} {reason}", *report.text.splitlines()])
         device.log(f"{queue.name}: {message}")
         if self._sim.trace.on:
@@ -150,6 +147,3 @@ class Recovery:
                 Reset(device.name, ring, self._sim.now - began, int(not succeeded))
             )
         return succeeded
-
-
-_INNOCENT = abi.DRM_ACCELEMU_GROUP_STATE_TIMEDOUT | abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT

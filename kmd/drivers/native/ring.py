@@ -23,12 +23,6 @@ if TYPE_CHECKING:
 
 ENTRY_SIZE = sizeof("drm_accelemu_ring_entry")
 
-_ERRORS = {
-    abi.ACCELEMU_FW_RESULT_OK: 0,
-    abi.ACCELEMU_FW_RESULT_FAULT: errno.EINVAL,
-    abi.ACCELEMU_FW_RESULT_KILLED: errno.ECANCELED,
-}
-
 
 class QueueJob(Job):
     """It keeps its group, and so its VM and every buffer mapped there, until it is freed."""
@@ -132,7 +126,7 @@ class Ring:
         command = abi.ACCELEMU_FW_RING_SUSPEND if suspended else abi.ACCELEMU_FW_RING_RESUME
         self.device.mailbox.command(command, self.index)
 
-    def retire(self) -> None:
+    def retire(self, if_killed: int = errno.ECANCELED) -> None:
         """Signal the hardware fences of the entries that the firmware has completed."""
         status, in_flight, sim = self.status, self.in_flight, self.device.sim
         completed = status.completed
@@ -140,15 +134,16 @@ class Ring:
             entry, fence, _ = in_flight.popleft()
             self.head_since = sim.now
             result = status.results[(entry - 1) % self.size]
-            fence.signal(result and (fence.error or _ERRORS[result]))
+            error = errno.EINVAL if result == abi.ACCELEMU_FW_RESULT_FAULT else if_killed
+            fence.signal(result and (fence.error or error))
         self.news.wake_all()
 
     def fail(self, error: int) -> None:
-        """End every job in the ring without the firmware, which will never complete them."""
+        """End every job in the ring without the firmware, which will complete no more."""
+        self.retire(error)
         while self.in_flight:
             fence = self.in_flight.popleft()[1]
             fence.signal(fence.error or error)
-        self.news.wake_all()
 
     def _track(self, entry: int, job: QueueJob) -> Fence:
         self._seqno += 1

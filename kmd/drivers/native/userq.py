@@ -81,7 +81,6 @@ class UserRing(Ring):
 
     def abandon(self) -> None:
         """Its context is dead, and its doorbell may name entries that will never complete."""
-        self.retire()
         self.fail(errno.ECANCELED)
 
     def run_job(self, job: QueueJob) -> Fence:
@@ -91,7 +90,7 @@ class UserRing(Ring):
             self._hold()
         fence = self._track(entry or 0, job)
         if job.queue.group.killed:
-            self.fail(errno.ECANCELED)
+            self.abandon()
         else:
             self.retire()
         return fence

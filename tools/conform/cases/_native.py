@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from accelemu.tools.conform.case import expect, expect_equal
+from accelemu.tools.conform.case import Skip, expect, expect_equal
 from accelemu.tools.conform.client import Client, text
 from accelemu.tools.conform.target import Target
 from accelemu.tools.families._native import NativeHardware
@@ -219,6 +219,11 @@ class Native(Client):
         wanted = FAULTED, address, getattr(abi, f"DRM_ACCELEMU_ACCESS_{access.upper()}")
         expect_equal((state.state, state.fault_address, state.fault_access), wanted, "the fault")
         expect(f"{address:#x}" in text(state.message), "a message that names the address")
+
+
+async def require_preemption(client: Native) -> None:
+    if not (await client.info()).flags & abi.DRM_ACCELEMU_DEVICE_PREEMPTS_JOBS:
+        raise Skip("the device does not preempt jobs")
 
 
 async def native(
