@@ -8,8 +8,14 @@ from accelemu.kmd.drm.file import DrmFile
 from accelemu.kmd.kernel import Ioctl, Process
 from accelemu.kmd.mm.dma_buf import DmaBuf
 from accelemu.uapi import abi
+from accelemu.uapi.headers import Request
 
 _U32_MAX = 0xFFFFFFFF
+_DISPLAY_NUMBERS = bytes.fromhex(
+    "01 02 05 06 07 0a 0b 0d 10 11 12 13 1e 1f 27 28 2c 3a 3b 3c 3f a0 a1 a2 a3 a4 a5 a6 a7 a8 a9"
+    "aa ab ac ad ae af b0 b1 b5 b6 b7 b8 b9 ba bb bc bd be c6 c7 c8 c9 ce d0"
+)
+"""Linux's other core ioctls: mode setting, and the authentication that only display servers use."""
 
 
 def version(file: DrmFile, caller: Process, args: Any) -> None:
@@ -77,7 +83,12 @@ def map_dumb(file: DrmFile, caller: Process, args: Any) -> None:
     args.offset = gem.mmap_offset()
 
 
+def needs_display(file: DrmFile, caller: Process, args: Any) -> None:
+    raise OSError(errno.EOPNOTSUPP, "there is no display, master or global buffer name here")
+
+
 IOCTLS = (
+    *(Ioctl(Request(nr), needs_display, primary_only=True) for nr in _DISPLAY_NUMBERS),
     Ioctl(abi.DRM_IOCTL_VERSION, version),
     Ioctl(abi.DRM_IOCTL_GET_CAP, get_cap),
     Ioctl(abi.DRM_IOCTL_SET_CLIENT_NAME, set_client_name),

@@ -9,15 +9,13 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, ClassVar
-
-import attrs
+from typing import TYPE_CHECKING
 
 from accelemu.firmware.platform.ram import Ram
-from accelemu.firmware.profile import Section, figure
 from accelemu.firmware.sim import Simulator
 from accelemu.kmd.fence import FenceDomain
 from accelemu.kmd.kernel.file import File
+from accelemu.kmd.kernel.host import Host
 from accelemu.kmd.kernel.kref import Kref
 from accelemu.kmd.kernel.process import Process
 from accelemu.kmd.kernel.simple_files import NullFile, TextFile
@@ -31,24 +29,6 @@ if TYPE_CHECKING:
 
 _FDINFO = re.compile(r"/proc/(self|\d{1,9})/fdinfo/(\d{1,9})")
 _LOG_LINES = 10_000
-
-
-@attrs.frozen
-class Host(Section):
-    """The computer that the device is in. The defaults are assumed."""
-
-    TABLE: ClassVar[str] = "host"
-
-    syscall_ns: float = figure(high=1e9, default=300.0)
-    """Any system call but ioctl."""
-    ioctl_ns: float = figure(high=1e9, default=1000.0)
-    interrupt_ns: float = figure(high=1e9, default=2000.0)
-    """From a device raising an interrupt to its handler running."""
-    wakeup_ns: float = figure(high=1e9, default=5000.0)
-    """From waking a blocked process to its running again."""
-    memory_bytes: int = figure(low=1 << 20, high=1 << 44, default=32 << 30)
-    coherent: bool = figure(default=True)
-    """Whether this device sees the CPU's caches. If not, mapped buffers need explicit syncs."""
 
 
 class Kernel:

@@ -19,10 +19,10 @@ import trio
 from accelemu.firmware.platform.ram import page_align
 from accelemu.firmware.sim import WaitQueue
 from accelemu.kmd.fence import Fence
-from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace, Vma
+from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace
+from accelemu.kmd.kernel.fd_table import VFS_IOCTLS, FdTable
 from accelemu.kmd.kernel.file import POLLERR, POLLHUP, POLLNVAL, File, PollTable
-from accelemu.kmd.kernel.idr import Idr
-from accelemu.kmd.kernel.kref import Kref
+from accelemu.kmd.kernel.mmap import do_mmap
 from accelemu.kmd.kernel.simple_files import EFD_SEMAPHORE, EventFd
 from accelemu.uapi.clock import MS
 from accelemu.uapi.headers import Request
@@ -36,32 +36,13 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=File)
 
-MAX_FDS = 1 << 13
 MAX_ARRAY = 1 << 16
 """Elements in one array that an ioctl points to."""
 
-F_GETFD, F_SETFD, F_GETFL, F_SETFL = 1, 2, 3, 4
-MAP_FIXED = 0x10
-_VFS_IOCTLS = _FIGETBSZ, _FIONBIO, _FIONCLEX, _FIOCLEX, _FIOASYNC = (
-    2,
-    0x5421,
-    0x5450,
-    0x5451,
-    0x5452,
-)
 _SEEK_MAX = 4
 _REQUEST_NAMES: dict[int, str] = {
     value: name for name, value in constants.items() if isinstance(value, Request)
 }
-
-
-class _AnonymousMemory(Kref):
-    def __init__(self, kernel: Kernel, size: int) -> None:
-        self.pages = kernel.ram.allocate(size)
-        super().__init__(kernel)
-
-    def release(self) -> None:
-        self.kernel.ram.free(self.pages)
 
 
 class Process:
@@ -82,12 +63,9 @@ class Process:
         self.exiting = False
         self.killed = False
         """Whether it is exiting because of SIGKILL."""
-        self._files: Idr[File] = Idr(
-            "descriptor", MAX_FDS, first=0, missing=errno.EBADF, full=errno.EMFILE
-        )
+        self._files = FdTable()
         for _ in range(3):
             self._files.add(kernel.console.get())
-        self._cloexec: set[int] = set()
         self._sleeping: list[WaitQueue] = []
         self._signals = 0
         self._exiting_task: object = None
@@ -120,13 +98,13 @@ class Process:
             file = self._files[fd]
             pointee: Any = 0 if arg is None else arg
             if isinstance(pointee, int):
-                address, slots = pointee, range(0)
+                address, slots = pointee % 2**64, range(0)
             else:
                 address, slots = self.memory.lend(pointee)
             file.refs += 1
             try:
-                if request in _VFS_IOCTLS:
-                    self._vfs_ioctl(fd, request, address)
+                if request in VFS_IOCTLS:
+                    self._files.vfs_ioctl(fd, request, self.memory, address)
                 else:
                     await file.ioctl(self, request & 0xFFFFFFFF, address)
             finally:
@@ -156,32 +134,8 @@ class Process:
         if offset % PAGE_SIZE:
             raise OSError(errno.EINVAL, "the offset must be a multiple of the page size")
         file = None if flags & mmap.MAP_ANONYMOUS else self._files[fd]
-        if length <= 0:
-            raise OSError(errno.EINVAL, "the length must be positive")
-        size = page_align(length)
-        free_address = self.memory.choose_address(size)
-        if not flags & MAP_FIXED:
-            address = free_address
-        elif address % PAGE_SIZE or not 0 < address <= TASK_SIZE - size:
-            raise OSError(errno.EINVAL, f"cannot map at {address:#x}")
-        if not flags & (mmap.MAP_SHARED | mmap.MAP_PRIVATE):
-            raise OSError(errno.EINVAL, "give MAP_SHARED or MAP_PRIVATE")
-        if file is None:
-            anonymous = _AnonymousMemory(self.kernel, size)
-            vma = Vma(address, anonymous.pages.data[:], (anonymous,), bool(prot))
-            self.memory.map(vma)
-            anonymous.put()
-        else:
-            shared = bool(flags & mmap.MAP_SHARED)
-            if not file.readable or (shared and prot & mmap.PROT_WRITE and not file.writable):
-                raise OSError(errno.EACCES, f"{file} was not opened for this access")
-            data, owner = file.mmap(offset % 2**64, size, shared=shared)
-            if prot & mmap.PROT_WRITE and not data.flags.writeable:
-                raise OSError(errno.EPERM, f"{owner} can only be mapped for reading")
-            vma = Vma(address, data[:], (owner, file), bool(prot))
-            self.memory.map(vma)
-        vma.data.flags.writeable = bool(prot & mmap.PROT_WRITE)
-        return Mapping(address, vma.data[:length])
+        request = {"address": address, "length": length, "prot": prot, "flags": flags}
+        return do_mmap(self.kernel, self.memory, file, offset=offset, **request)
 
     async def munmap(self, mapping: Mapping) -> None:
         await self._enter()
@@ -216,18 +170,7 @@ class Process:
 
     async def fcntl(self, fd: int, command: int, arg: int = 0) -> int:
         await self._enter()
-        file = self._files[fd]
-        if command == F_GETFD:
-            return int(fd in self._cloexec)
-        if command == F_GETFL:
-            return file.flags
-        if command == F_SETFD:
-            (self._cloexec.add if arg & 1 else self._cloexec.discard)(fd)
-        elif command == F_SETFL:
-            file.flags = file.flags & ~os.O_NONBLOCK | arg & os.O_NONBLOCK
-        else:
-            raise OSError(errno.EINVAL, f"fcntl command {command} is not emulated")
-        return 0
+        return self._files.fcntl(fd, command, arg)
 
     async def lseek(self, fd: int, offset: int, whence: int) -> int:
         await self._enter()
@@ -302,8 +245,7 @@ class Process:
         except OSError:
             file.put()
             raise
-        if cloexec:
-            self._cloexec.add(fd)
+        self._files.set_cloexec(fd, cloexec)
         return fd
 
     def copy_array(self, address: int, count: int, code: str) -> tuple[int, ...]:
@@ -342,10 +284,7 @@ class Process:
 
     def fdinfo(self, fd: int) -> str:
         """The text of /proc/PID/fdinfo/FD."""
-        file = self._files[fd]
-        flags = file.flags | (os.O_CLOEXEC if fd in self._cloexec else 0)
-        pairs = [("pos", 0), ("flags", f"0{flags:o}"), *file.fdinfo()]
-        return "".join(f"{key}:\t{value}\n" for key, value in pairs)
+        return self._files.fdinfo(fd)
 
     async def _enter(self) -> None:
         await self._sim.sleep(self.kernel.syscall_cost)
@@ -359,21 +298,8 @@ class Process:
         file = self._files.get(fd)
         return POLLNVAL if file is None else file.poll(events, table) & events
 
-    def _vfs_ioctl(self, fd: int, request: int, address: int) -> None:
-        if request == _FIONBIO:
-            file, on = self._files[fd], any(self.copy_from_user(address, 4))
-            file.flags = file.flags & ~os.O_NONBLOCK | (os.O_NONBLOCK if on else 0)
-        elif request == _FIGETBSZ:
-            self.copy_to_user(address, PAGE_SIZE.to_bytes(4, "little"))
-        elif request == _FIOASYNC:
-            if any(self.copy_from_user(address, 4)):
-                raise OSError(errno.ENOTTY, "no file here can send SIGIO")
-        else:
-            (self._cloexec.add if request == _FIOCLEX else self._cloexec.discard)(fd)
-
     async def _close(self, fd: int) -> None:
         file = self._files.remove(fd)
-        self._cloexec.discard(fd)
         try:
             await file.flush(self)
         finally:

@@ -55,6 +55,12 @@ class Background(Generic[T]):
             raise self.outcome
         return self.outcome
 
+    async def woken(self) -> T:
+        """The result, which must come at once: a lost wake-up may still end well at its timeout."""
+        with trio.move_on_after(1):
+            return await self.result()
+        raise Failure("the call is still blocked, expected it to have been woken")
+
 
 class Target:
     """`node` is under test. `peers` are other nodes, to share buffers with."""

@@ -39,7 +39,7 @@ async def poll(t: Target) -> None:
     await client.add_implicit_fence(dma_buf, reader.fd, READ)
     async with t.blocked(lambda: client.ready(dma_buf, _BOTH, 5000)) as polled:
         await writer.signal()
-        expect_equal(await polled.result(), select.POLLIN, "the events")
+        expect_equal(await polled.woken(), select.POLLIN, "the events")
     await reader.signal()
     expect_equal(await client.ready(dma_buf, _BOTH), _BOTH, "the events")
 
@@ -54,7 +54,7 @@ async def cpu_access_waits(t: Target) -> None:
     await client.sync(dma_buf, WRITE | END)
     async with t.blocked(lambda: client.sync(dma_buf, WRITE)) as sync:
         await reader.signal()
-        await sync.result()
+        await sync.woken()
 
 
 @case("RESV-6")

@@ -78,12 +78,12 @@ async def interrupted_wait_restarts(t: Target) -> None:
     ) as call:
         process.interrupt()
         with expect_errno(errno.EINTR):
-            await call.result()
+            await call.woken()
     async with t.blocked(
         lambda: process.ioctl(client.fd, abi.DRM_IOCTL_SYNCOBJ_WAIT, wait)
     ) as call:
         await gate.signal()
-        await call.result()
+        await call.woken()
 
 
 @case("IOCTL-3", "IOCTL-4")
@@ -98,7 +98,7 @@ async def kill_ends_waits_and_closes_files(t: Target) -> None:
     async with t.blocked(lambda: victim.wait([handle], timeout=100 * SEC)) as wait:
         await process.kill()
         with expect_errno(errno.EINTR):
-            await wait.result()
+            await wait.woken()
     expect_equal(await other.status(witness), -errno.ENOENT, "the status of its sw_sync fence")
 
 

@@ -58,7 +58,7 @@ async def close_fails_pending_fences(t: Target) -> None:
     client, fence = timeline.client, await timeline.fence(1)
     async with t.blocked(lambda: client.ready(fence, timeout_ms=5000)) as poll:
         await client.close()
-        expect(await poll.result(), "the sync file to be readable")
+        expect(await poll.woken(), "the sync file to be readable")
     expect_equal(await client.status(fence), -errno.ENOENT, "the status")
 
 

@@ -16,7 +16,7 @@ async def polls_readable_once_signalled(t: Target) -> None:
     expect_equal(await client.status(gate.fd), 0, "the status")
     async with t.blocked(lambda: client.ready(gate.fd, timeout_ms=5000)) as poll:
         await gate.signal()
-        expect(await poll.result(), "POLLIN")
+        expect(await poll.woken(), "POLLIN")
     expect_equal(await client.status(gate.fd), 1, "the status")
 
 

@@ -48,7 +48,7 @@ async def wait_keeps_its_fence(t: Target) -> None:
         await client.signal(handle)
         await t.expect_blocked(wait)
         await gate.signal()
-        expect_equal(await wait.result(), 0)
+        expect_equal(await wait.woken(), 0)
 
 
 @case("SYNC-5")
@@ -72,10 +72,10 @@ async def wait_for_submit(t: Target) -> None:
         t.blocked(lambda: client.wait([handle], [0], flags=AVAILABLE, timeout=5 * SEC)) as appeared,
     ):
         await client.import_fence(gate.fd, handle)
-        await appeared.result()
+        await appeared.woken()
         await t.expect_blocked(signaled)
         await gate.signal()
-        await signaled.result()
+        await signaled.woken()
 
 
 @case("SYNC-6", "FENCE-8")
@@ -89,12 +89,12 @@ async def wait_any_and_all(t: Target) -> None:
         t.blocked(lambda: client.wait(handles, flags=ALL, timeout=5 * SEC)) as all_of,
     ):
         await gates[2].signal()
-        expect_equal(await any_of.result(), 2, "first_signaled")
+        expect_equal(await any_of.woken(), 2, "first_signaled")
         await gates[1].signal()
         expect_equal(await client.wait(handles), 1, "first_signaled")
         await t.expect_blocked(all_of)
         await gates[0].signal()
-        await all_of.result()
+        await all_of.woken()
 
 
 @case("SYNC-6", "FENCE-7", "IOCTL-3")
@@ -153,5 +153,5 @@ async def eventfd(t: Target) -> None:
     await client.destroy_syncobj(handle)
     async with t.blocked(lambda: client.ready(event, timeout_ms=5000)) as poll:
         await gate.signal()
-        expect(await poll.result(), "the eventfd to be readable")
+        expect(await poll.woken(), "the eventfd to be readable")
     expect_equal(int.from_bytes(await client.sys.read(event, 8), "little"), 2, "the count")

@@ -27,7 +27,7 @@ async def points_complete_in_order(t: Target) -> None:
     expect_equal(await client.query(handle, last_submitted=True), 3, "the last point submitted")
     async with t.blocked(lambda: client.wait([handle], [2], timeout=5 * SEC)) as wait:
         await gates[0].signal()
-        await wait.result()
+        await wait.woken()
     expect_equal(await client.query(handle), 2, "the point")
     await gates[2].signal()
     expect_equal(await client.query(handle), 3, "the point")
@@ -51,7 +51,8 @@ async def lookup_rounds_up(t: Target) -> None:
     reached = [await client.is_signaled(handle, point) for point in range(1, 7)]
     expect_equal(reached, [True, True, False, False, False, False], "points 1 to 6")
     await gates[1].signal()
-    expect(await client.is_signaled(handle, 3), "point 3 to be reached with point 4")
+    reached = [await client.is_signaled(handle, point) for point in range(1, 7)]
+    expect_equal(reached, [True, True, True, True, False, False], "points 1 to 6")
     with expect_errno(errno.EINVAL):
         await client.export_fence(handle, 7)
 
@@ -98,7 +99,7 @@ async def transfer_waits_for_submit(t: Target) -> None:
         await client.signal(source, 1)
         await t.expect_blocked(transfer)
         await client.import_fence((await t.gate(client.sys)).fd, source, 2)
-        await transfer.result()
+        await transfer.woken()
     expect(not await client.is_signaled(target), "the pending fence to have been transferred")
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import trio
 
-from accelemu.kmd.kernel.process import F_GETFD
+from accelemu.kmd.kernel.fd_table import F_GETFD
 from accelemu.tools.conform.case import errno_name
 from accelemu.tools.conform.replay.ioctl_steps import IoctlSteps
 from accelemu.tools.conform.replay.step import CLOSED_FD, MAX_LIST, U64, Names, Step, signed

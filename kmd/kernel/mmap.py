@@ -1,0 +1,71 @@
+"""What `mmap` checks, in Linux's order, and the anonymous memory that it makes."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+from typing import TYPE_CHECKING
+
+from accelemu.firmware.platform.ram import page_align
+from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace, Vma
+from accelemu.kmd.kernel.file import File
+from accelemu.kmd.kernel.kref import Kref
+from accelemu.uapi.structs import Bytes
+from accelemu.uapi.syscalls import PAGE_SIZE, Mapping
+
+if TYPE_CHECKING:
+    from accelemu.kmd.kernel.kernel import Kernel
+
+MAP_FIXED = 0x10
+
+
+class AnonymousMemory(Kref):
+    def __init__(self, kernel: Kernel, size: int) -> None:
+        self.pages = kernel.ram.allocate(size)
+        super().__init__(kernel)
+
+    def release(self) -> None:
+        self.kernel.ram.free(self.pages)
+
+
+def do_mmap(
+    kernel: Kernel,
+    memory: AddressSpace,
+    file: File | None,
+    *,
+    address: int,
+    length: int,
+    prot: int,
+    flags: int,
+    offset: int,
+) -> Mapping:
+    """Map part of `file`, or fresh memory if that is None. `address` counts only with MAP_FIXED."""
+    if length <= 0:
+        raise OSError(errno.EINVAL, "the length must be positive")
+    size = page_align(length)
+    free_address = memory.choose_address(size)
+    if not flags & MAP_FIXED:
+        address = free_address
+    elif address % PAGE_SIZE or not 0 < address <= TASK_SIZE - size:
+        raise OSError(errno.EINVAL, f"cannot map at {address:#x}")
+    if not flags & (mmap.MAP_SHARED | mmap.MAP_PRIVATE):
+        raise OSError(errno.EINVAL, "give MAP_SHARED or MAP_PRIVATE")
+    shared, write = bool(flags & mmap.MAP_SHARED), bool(prot & mmap.PROT_WRITE)
+
+    def place(data: Bytes, *owners: Kref) -> Mapping:
+        data = data[:]
+        data.flags.writeable = write
+        memory.map(Vma(address, data, owners, accessible=bool(prot)))
+        return Mapping(address, data[:length])
+
+    if file is None:
+        anonymous = AnonymousMemory(kernel, size)
+        mapping = place(anonymous.pages.data, anonymous)
+        anonymous.put()
+        return mapping
+    if not file.readable or (shared and write and not file.writable):
+        raise OSError(errno.EACCES, f"{file} was not opened for this access")
+    data, owner = file.mmap(offset % 2**64, size, shared=shared)
+    if write and not data.flags.writeable:
+        raise OSError(errno.EPERM, f"{owner} can only be mapped for reading")
+    return place(data, owner, file)
