@@ -1,15 +1,19 @@
 """The part of a hardware context that every family shares: fetching a job, and its bookkeeping."""
 
-from collections.abc import Awaitable, Callable
+import contextlib
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from accelemu.firmware.control.unit import ControlUnit
+from accelemu.firmware.control.unit import ControlUnit, Op
 from accelemu.firmware.core import AddressSpace, Fault, Job, Slot
 from accelemu.firmware.engines.memory import Memory, Port, Scratchpad
 from accelemu.firmware.engines.operations import Operation
+from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import Task
 from accelemu.uapi.structs import abi
-from accelemu.uapi.trace.engine import Stall
+from accelemu.uapi.trace.engine import Misuse, Stall
 
 if TYPE_CHECKING:
     from accelemu.firmware.control.decoder import Instruction
@@ -98,6 +102,14 @@ class ControlContext:
             limit = self.unit.config.max_steps
             raise Fault(f"step budget exceeded: over {limit:,} loop trips (control.max_steps)")
 
+    def take_while_step(self) -> None:
+        self.while_steps_left -= 1
+        if self.while_steps_left < 0:
+            raise Fault(
+                f"step budget exceeded: a loop has not ended after "
+                f"{self.unit.config.max_while_steps:,} trips (control.max_while_steps)"
+            )
+
     def spawn(self, name: str, body: Callable[[], Awaitable[None]]) -> None:
         """Start a worker that lives as long as the context, and whose fault fails the job."""
 
@@ -127,7 +139,43 @@ class ControlContext:
         else:
             operation.perform(port)
 
+    def refuse_if_skipped(self, region: Region) -> None:
+        if self.unit.skipped.touch(region):
+            raise Fault(
+                f"a timing-only run cannot read {region.address:#x}: the command that writes it "
+                "was skipped, and its value could steer the job"
+            )
+
+    async def await_user(self, function: Op, *args: object) -> None:
+        """Run a user's async function in the calling task. Its errors fault this context alone."""
+        with self.sim.foreign_code(), _blaming(function):
+            await function(*args)
+
+    def call_user(self, function: Callable[[], object]) -> object:
+        with _blaming(function):
+            return function()
+
+    def report(self, kind: str, message: str) -> None:
+        """Record a misuse that the hardware lets pass in silence."""
+        if self.sim.trace.on:
+            self.sim.trace.emit(Misuse(self.unit.dev, self.job, kind, message))
+
     def note_stall(self, thread: str, cause: str, on: str, start: int) -> None:
         trace = self.sim.trace
         if trace.on and start < self.sim.now:
             trace.emit(Stall(self.unit.dev, thread, self.job, cause, on, start))
+
+
+@contextlib.contextmanager
+def _blaming(function: object) -> Iterator[None]:
+    """Turn an exception from a user's `function` into a `Fault` that says where it came from."""
+    try:
+        yield
+    except Fault:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        source = getattr(getattr(function, "__code__", None), "co_filename", None)
+        frame = next((each for each in reversed(frames) if each.filename == source), frames[-1])
+        where = f"{Path(frame.filename).name}:{frame.lineno}, in {frame.name}"
+        raise Fault(f"a Python op raised {error!r} at {where}") from error

@@ -120,14 +120,8 @@ class Thread:
             await self.execute(at.body, registers)
 
     async def _while(self, at: Instruction, _: packets.While, registers: list[int]) -> None:
-        context = self.context
         while at.resolve(registers).condition:
-            context.while_steps_left -= 1
-            if context.while_steps_left < 0:
-                raise Fault(
-                    f"step budget exceeded: a loop has not ended after "
-                    f"{context.unit.config.max_while_steps:,} trips (control.max_while_steps)"
-                )
+            self.context.take_while_step()
             await self.execute(at.body, registers)
 
     def _label(self, _: Instruction, packet: packets.Label, __: list[int]) -> None:
@@ -143,7 +137,7 @@ class Thread:
 
     async def _store(self, _: Instruction, packet: packets.Store, __: list[int]) -> None:
         await self._access_time()
-        region = self._word(packet.address, packet.size, "write")
+        region = self.scalar_region(packet.address, packet.size, "write")
         data = packet.value.to_bytes(8, "little", signed=True)[: packet.size]
         self.context.memory.write(region, np.frombuffer(data, np.uint8)[None])
 
@@ -163,7 +157,8 @@ class Thread:
     def _access_time(self) -> Awaitable[None]:
         return self.sim.sleep(round(self.context.unit.config.access_ns * NS))
 
-    def _word(self, address: int, size: int, access: str) -> Region:
+    def scalar_region(self, address: int, size: int, access: str) -> Region:
+        """Check a scalar access. A family with a cache also writes it back here."""
         if size not in (1, 2, 4, 8):
             raise Fault(f"a scalar has 1, 2, 4 or 8 bytes, not {size}")
         region = Region(address, size)
@@ -171,12 +166,8 @@ class Thread:
         return region
 
     def _read(self, address: int, size: int, *, signed: bool) -> int:
-        region = self._word(address, size, "read")
-        if self.context.unit.skipped.touch(region):
-            raise Fault(
-                f"a timing-only run cannot read {address:#x}: the command that writes it was "
-                "skipped, and its value could steer the job"
-            )
+        region = self.scalar_region(address, size, "read")
+        self.context.refuse_if_skipped(region)
         return int.from_bytes(self.context.memory.read(region).tobytes(), "little", signed=signed)
 
 

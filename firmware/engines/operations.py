@@ -36,6 +36,21 @@ _REDUCTIONS: dict[int, np.ufunc] = {VectorOp.ROW_MAX: np.maximum, VectorOp.ROW_S
 _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
 
+def tile_region(tile: Tile, rows: int, columns: int) -> Region:
+    """The bytes that hold a matrix of this shape."""
+    if rows < 0 or columns < 0 or max(rows, 1) * max(columns, 1) > MAX_ELEMENTS:
+        raise Fault(f"a {rows} x {columns} operand is not within {MAX_ELEMENTS:,} elements")
+    try:
+        lines, line_bytes = tile.lines(rows, columns)
+    except KeyError:
+        if tile.dtype == 0:
+            raise Fault("an operand that it needs is absent") from None
+        raise Fault(f"type {tile.dtype} in layout {tile.layout} does not exist") from None
+    if not (rows and columns):
+        lines = 0
+    return Region(tile.address, line_bytes, lines, tile.stride or line_bytes)
+
+
 class Operation:
     """A command on its way through an engine."""
 
@@ -133,22 +148,8 @@ class _OnTiles(Operation):
 
     __slots__ = ()
 
-    @staticmethod
-    def _region(tile: Tile, rows: int, columns: int) -> Region:
-        if rows < 0 or columns < 0 or max(rows, 1) * max(columns, 1) > MAX_ELEMENTS:
-            raise Fault(f"a {rows} x {columns} operand is not within {MAX_ELEMENTS:,} elements")
-        try:
-            lines, line_bytes = tile.lines(rows, columns)
-        except KeyError:
-            if tile.dtype == 0:
-                raise Fault("an operand that it needs is absent") from None
-            raise Fault(f"type {tile.dtype} in layout {tile.layout} does not exist") from None
-        if not (rows and columns):
-            lines = 0
-        return Region(tile.address, line_bytes, lines, tile.stride or line_bytes)
-
     def _load(self, port: Port, tile: Tile, rows: int, columns: int) -> Matrix:
-        return layouts.decode(tile, port.read(self._region(tile, rows, columns)), rows, columns)
+        return layouts.decode(tile, port.read(tile_region(tile, rows, columns)), rows, columns)
 
     def perform(self, port: Port) -> None:
         if self.output.size:
@@ -163,11 +164,11 @@ class _Vector(_OnTiles):
         if op not in _VECTOR_NAMES:
             raise Fault(f"unknown vector operation {op}")
         self.name = _VECTOR_NAMES[op]
-        self.output = self._region(dst, rows, min(columns, 1) if op in _REDUCTIONS else columns)
+        self.output = tile_region(dst, rows, min(columns, 1) if op in _REDUCTIONS else columns)
         if op != VectorOp.FILL:
-            self.sources.append(self._region(a, rows, columns))
+            self.sources.append(tile_region(a, rows, columns))
         if b.dtype:
-            self.sources.append(self._region(b, rows, columns))
+            self.sources.append(tile_region(b, rows, columns))
 
     def _compute(self, port: Port) -> Any:
         op, dst, rows, columns, a, b, scalar = self.command
@@ -192,12 +193,12 @@ class _Matmul(_OnTiles):
     def _bind(self) -> None:
         dst, a, b, m, n, k, c, row_scale, scale_bias = self.command
         self.name = "matmul"
-        self.output = self._region(dst, m, n)
+        self.output = tile_region(dst, m, n)
         if k:
-            self.sources += [self._region(a, m, k), self._region(b, k, n)]
+            self.sources += [tile_region(a, m, k), tile_region(b, k, n)]
         for tile, rows, columns in ((c, m, n), (row_scale, m, 1), (scale_bias, 2, n)):
             if tile.dtype:
-                self.sources.append(self._region(tile, rows, columns))
+                self.sources.append(tile_region(tile, rows, columns))
 
     def _compute(self, port: Port) -> Any:
         dst, a, b, m, n, k, c, row_scale, scale_bias = self.command

@@ -89,7 +89,7 @@ enum accelemu_alu_op {
 
 struct accelemu_cmd_alu { __s64 op, result, a, b; };
 
-/* Signed integers of 1, 2, 4 or 8 bytes. Both go past any cache. */
+/* Signed integers of 1, 2, 4 or 8 bytes. Both write back any cached copy, and go to memory. */
 struct accelemu_cmd_load { __s64 result, address, size; };
 struct accelemu_cmd_store { __s64 address, value, size; };
 

@@ -1,6 +1,6 @@
 """Events from inside a core: what its engines ran, and what held up the threads that feed them.
 
-Both describe an interval and are emitted at its end, which halves the cost of recording them.
+An event that describes an interval is emitted at its end, which halves the cost of recording it.
 """
 
 from typing import NamedTuple
@@ -48,3 +48,14 @@ class Stall(NamedTuple):
     on: str
     """The engine or the resource that it waited for."""
     start: int
+
+
+@tracepoint("misuse")
+class Misuse(NamedTuple):
+    """A job did something that the hardware lets pass in silence, and that is never meant."""
+
+    dev: str
+    job: int
+    kind: str
+    """`lost-completion` or `truncated-transfer`."""
+    message: str

@@ -1,0 +1,71 @@
+"""`htp_context`: one client's queues on the core, and the frame around each of its batches."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from accelemu.firmware.control.context import ControlContext
+from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.core import AddressSpace, Fault, Job
+from accelemu.firmware.engines.memory import Port
+from accelemu.firmware.engines.operations import Operation
+from accelemu.firmware.hexagon.cache import DataCache
+from accelemu.firmware.hexagon.hmx_queue import HmxQueue
+from accelemu.firmware.hexagon.thread import HvxThread
+from accelemu.firmware.hexagon.work_queue import WorkQueue
+from accelemu.uapi.cmd.packets import Signal
+from accelemu.uapi.cmd.tiles import SPACE_SHIFT, VTCM
+
+if TYPE_CHECKING:
+    from accelemu.firmware.hexagon.core import HexagonCore
+
+
+class HtpContext(ControlContext):
+    """A job is one batch."""
+
+    thread: HvxThread
+
+    def __init__(self, core: "HexagonCore", name: str, virtual: AddressSpace) -> None:
+        super().__init__(core.unit, name, virtual, {VTCM >> SPACE_SHIFT: core.vtcm.scratchpad})
+        self.core = core
+        self.units = core.units
+        self.cache = DataCache(self.memory, self.units.cache_config.bytes)
+        self.threads = [HvxThread(self, index) for index in range(len(self.units.hvx))]
+        self.thread = self.threads[0]
+        self.work_queue = WorkQueue(self)
+        self.hmx_queue = HmxQueue(self)
+
+    async def run_batch(self, program: list[Instruction], job: Job) -> None:
+        start = self.sim.now
+        acquisition = self.core.vtcm.begin_batch(self)
+        # Waiting for a rival's batch has a timeout of its own, and must not look like a hang.
+        await (self.work(acquisition) if self.core.vtcm.in_use else acquisition)
+        self.note_stall(self.thread.name, "lock", "VTCM", start)
+        self.work_queue.awake = True
+        self.hmx_queue.push(Signal.WAKEUP)  # HMXQ-13
+
+        await super().run_batch(program, job)
+
+        self.hmx_queue.push(Signal.SUSPEND)
+        await self.hmx_queue.flush()
+        # Work that the job forgot to pop must not run on into another client's VTCM.
+        await self.hmx_queue.wait_idle()
+        for thread in self.threads:
+            if thread.dma.running:
+                await thread.dma.wait_idle()
+        await self.thread.flush_cache()  # CACHE-1
+        self.core.vtcm.end_batch()
+
+    def complete(self, operation: Operation, port: Port) -> None:
+        super().complete(operation, port)
+        if self.unit.timing_only and operation.ddr_bytes and port is self.cache:
+            # The cache must fill as it would with values, for flushes to take the same time.
+            for region in operation.sources:
+                self.cache.hold(region, None, dirty=False)
+            self.cache.hold(operation.output, None, dirty=True)
+
+    def close(self) -> None:
+        super().close()
+        with contextlib.suppress(Fault):  # Its memory may be gone already.
+            self.cache.flush()
+        self.core.hmx_lock.release(self)
+        self.core.vtcm.abandon(self)

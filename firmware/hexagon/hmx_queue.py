@@ -1,0 +1,165 @@
+"""`hmx_queue`: the ring through which the control thread hands jobs to the HMX thread.
+
+The three cursors are kept modulo the capacity, as in the original, because its quirks come from
+that: a push checks only for *unfinished* entries, so the write cursor can lap the pop cursor and
+completions are lost (HMXQ-4).
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from accelemu.firmware.core import Fault
+from accelemu.firmware.engines.engine import Origin
+from accelemu.firmware.engines.operations import bind
+from accelemu.firmware.hexagon.units import for_hmx
+from accelemu.firmware.sim import WaitQueue
+from accelemu.uapi.clock import NS
+from accelemu.uapi.cmd.packets import Matmul, Signal
+
+if TYPE_CHECKING:
+    from accelemu.firmware.hexagon.context import HtpContext
+
+HmxJob: TypeAlias = Matmul | Callable[[], Matmul]
+"""A command, or a function that gives one when the worker gets to it (HMXQ-7)."""
+
+
+def ring_size(capacity: int) -> int:
+    """The power of two that a requested capacity becomes. One slot of it always stays free."""
+    return 1 << max(capacity - 1, 0).bit_length()
+
+
+class _Entry:
+    __slots__ = ("done", "item", "origin", "where")
+
+    def __init__(self, item: HmxJob | Signal, origin: Origin, where: object) -> None:
+        self.item = item
+        self.origin = origin
+        self.where = where
+        self.done = False
+
+
+class HmxQueue:
+    def __init__(self, context: "HtpContext") -> None:
+        self._context = context
+        self._config = context.units.hmx_config
+        self._lock = context.core.hmx_lock
+        self.capacity = ring_size(self._config.queue_capacity)
+        self._ring: dict[int, _Entry] = {}
+        self._write = self._read = self._pop = 0
+        self._pushed = WaitQueue(context.sim)
+        self._finished = WaitQueue(context.sim)
+        self._started = self._exited = False
+
+    def __str__(self) -> str:
+        state = "whose worker has exited (HMXQ-15)" if self._exited else f"{self.depth} unfinished"
+        return f"the oldest entry of the HMX queue, {state}"
+
+    @property
+    def depth(self) -> int:
+        """Entries that have not finished, the running one included."""
+        return (self._write - self._read) % self.capacity
+
+    @property
+    def empty(self) -> bool:
+        """Whether there is nothing to pop."""
+        return self._pop == self._write
+
+    @property
+    def locked(self) -> bool:
+        """Whether the worker holds the HMX lock."""
+        return self._lock.owner is self._context
+
+    def push(self, item: HmxJob | Signal) -> bool:
+        """Queue a job or a signal. Never blocks: with the ring full it returns False."""
+        context = self._context
+        self._check_producer()
+        if self.depth == self.capacity - 1:
+            context.take_while_step()  # Retrying without a wait in between would never end.
+            return False
+        self._ring[self._write] = _Entry(item, context.thread.origin(), context.thread.at)
+        self._write = (self._write + 1) % self.capacity
+        if self.empty:
+            context.report(
+                "lost-completion",
+                f"{self.capacity} pushes without a pop make the HMX queue look empty (HMXQ-4)",
+            )
+        if not self._started:
+            self._started = True
+            context.spawn("the HMX thread", self._work)
+        self._pushed.wake_all()
+        return True
+
+    async def pop_one(self) -> HmxJob | Signal | None:
+        """Wait for the oldest entry and return it, or None at once if there is none."""
+        self._check_producer()
+        if self.empty:
+            return None
+        entry, context = self._ring[self._pop], self._context
+        if not entry.done:
+            start = context.sim.now
+            while not entry.done:
+                await self._finished.wait(self)
+            context.note_stall(context.thread.name, "pop", context.units.hmx.name, start)
+        self._pop = (self._pop + 1) % self.capacity
+        return entry.item
+
+    async def pop(self) -> HmxJob | None:
+        """As `pop_one`, but passing over signals. A NOOP looks like an empty queue."""
+        while isinstance(item := await self.pop_one(), Signal):
+            if item == Signal.NOOP:
+                return None
+        return item
+
+    async def flush(self) -> None:
+        """Pop until the queue is empty, or up to a NOOP."""
+        while await self.pop_one():
+            pass
+
+    async def wait_idle(self) -> None:
+        """Wait for every entry to finish, popping none."""
+        while self.depth:
+            await self._finished.wait(self)
+
+    def _check_producer(self) -> None:
+        if self._context.work_queue.forked:
+            raise Fault("the HMX queue cannot be used inside a fork-join (WORKQ-6)")
+
+    async def _work(self) -> None:
+        sim, config = self._context.sim, self._config
+        wake, poll = round(config.wake_ns * NS), round(config.poll_ns * NS)
+        await sim.sleep(wake)
+        killed = False
+        while self.depth or not killed:
+            if not self.depth:
+                if not (poll and await self._pushed.wait(None, sim.now + poll)) and not self.depth:
+                    await self._pushed.wait(None, latency=wake)
+                continue
+            entry = self._ring[self._read]
+            if entry.item is Signal.SUSPEND:
+                self._lock.release(self._context)
+            elif entry.item is Signal.KILL:
+                killed = True
+            elif entry.item is not Signal.NOOP:
+                await self._run(entry)
+            entry.done = True
+            self._read = (self._read + 1) % self.capacity
+            self._finished.wake_all()
+        self._exited = True
+
+    async def _run(self, entry: _Entry) -> None:
+        context, item = self._context, entry.item
+        if not self.locked:
+            start = context.sim.now
+            await self._lock.acquire(context)
+            await context.sim.sleep(round(self._config.lock_ns * NS))
+            context.note_stall(context.units.hmx.name, "lock", "HMX", start)
+        if item is Signal.WAKEUP:
+            return
+        try:
+            command = context.call_user(item) if callable(item) else item
+            operation = bind(for_hmx(command), context.memory)
+            await context.work(context.units.run_hmx(operation, entry.origin))
+            context.complete(operation, context.memory)
+        except Fault as fault:
+            fault.locate(entry.where)
+            raise

@@ -1,0 +1,116 @@
+"""An HVX thread, and the packets that drive Hexagon's queues from a command buffer."""
+
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.control.thread import Thread
+from accelemu.firmware.core import Fault
+from accelemu.firmware.engines.operations import bind
+from accelemu.firmware.engines.region import Region
+from accelemu.firmware.hexagon.dma_queue import DmaQueue
+from accelemu.firmware.hexagon.op import HtpThread
+from accelemu.firmware.hexagon.units import check_for_hvx
+from accelemu.uapi.cmd import packets
+from accelemu.uapi.cmd.packets import Command, Engine, Matmul, PopMode, Signal
+
+if TYPE_CHECKING:
+    from accelemu.firmware.hexagon.context import HtpContext
+
+_PARALLEL_FLUSH_BYTES = range(4 << 10, (4 << 20) + 1)
+
+
+class HvxThread(Thread):
+    """Thread 0 is also the control thread."""
+
+    context: "HtpContext"
+    preemptible = False  # A batch keeps the core until it ends (VTCM-3).
+
+    def __init__(self, context: "HtpContext", index: int) -> None:
+        super().__init__(context, context.units.hvx[index].name)
+        self.index: int = index
+        self.dma: DmaQueue = DmaQueue(self)
+        self.at: Instruction | None = None
+        """The packet that last used the HMX queue, to blame for a fault that comes later."""
+        self.handlers |= dict.fromkeys(packets.COMMANDS, self._issue)
+        self.handlers |= {
+            packets.Fork: self._fork,
+            packets.Pop: self._pop,
+            packets.HmxSignal: self._signal,
+            packets.CacheFlush: lambda _, packet, __: self.flush_cache(*packet),
+            packets.Call: self._call,
+        }
+
+    async def run(self, command: Command) -> None:
+        """Execute a command on this thread's HVX unit."""
+        context = self.context
+        check_for_hvx(command)
+        operation = bind(command, context.memory)
+        await context.work(context.units.run_hvx(self.index, operation, self.origin()))
+        context.complete(operation, context.cache)
+
+    async def flush_cache(self, address: int = 0, size: int = 0) -> None:
+        """Middling ranges are shared out among the threads, and huge ones flush all (CACHE-2)."""
+        context, start = self.context, self.sim.now
+        whole = not 0 < size < _PARALLEL_FLUSH_BYTES.stop
+        if dirty := context.cache.flush(None if whole else Region(address, size)):
+            cycles = dirty / context.units.cache_config.flush_bytes_per_cycle
+            if size in _PARALLEL_FLUSH_BYTES:
+                cycles /= len(context.threads)
+            await context.work(self.sim.sleep(round(cycles * context.units.cycle)))
+            context.note_stall(self.name, "cache", "flush", start)
+
+    def scalar_region(self, address: int, size: int, access: str) -> Region:
+        region = super().scalar_region(address, size, access)
+        self.context.cache.flush(region)
+        return region
+
+    def _issue(self, at: Instruction, command: Command, regs: list[int]) -> Awaitable[None] | None:
+        if at.engine == Engine.SELF:
+            regs[at.result] = 1
+            return self.run(command)
+        if at.engine == Engine.HMX:
+            self.at = at
+            regs[at.result] = self.context.hmx_queue.push(command)  # type: ignore[arg-type]
+        elif at.engine in (Engine.DMA, Engine.DMA_CACHED):
+            cached = at.engine == Engine.DMA_CACHED
+            regs[at.result] = self.dma.push(command, cached=cached)  # type: ignore[arg-type]
+        else:
+            raise Fault(f"this device has no engine {at.engine}")
+        return None
+
+    async def _fork(self, at: Instruction, packet: packets.Fork, registers: list[int]) -> None:
+        def subtask(thread: HvxThread) -> Awaitable[None]:
+            own = registers.copy()
+            own[packet.index] = thread.index
+            return thread.execute(at.body, own)
+
+        registers[packet.result] = await self.context.work_queue.run_async(subtask, packet.count)
+
+    async def _pop(self, _: Instruction, packet: packets.Pop, registers: list[int]) -> None:
+        engine, mode, result = packet
+        hmx = self.context.hmx_queue
+        if engine == Engine.DMA and mode == PopMode.WAIT:
+            registers[result], _src = await self.dma.pop()
+        elif engine == Engine.DMA and mode == PopMode.NOWAIT:
+            registers[result], _src = self.dma.pop_nowait()
+        elif engine == Engine.HMX and mode in (PopMode.WAIT, PopMode.ONE):
+            item = await (hmx.pop() if mode == PopMode.WAIT else hmx.pop_one())
+            signal = int(item) if isinstance(item, Signal) else 0
+            registers[result] = item.dst.address if isinstance(item, Matmul) else signal
+        elif engine in (Engine.DMA, Engine.HMX) and mode == PopMode.FLUSH:
+            await (hmx if engine == Engine.HMX else self.dma).flush()
+        else:
+            raise Fault(f"engine {engine} has no pop of mode {mode}")
+
+    def _signal(self, _: Instruction, packet: packets.HmxSignal, registers: list[int]) -> None:
+        if not 0 <= packet.signal < len(Signal):
+            raise Fault(f"unknown signal {packet.signal}")
+        registers[packet.result] = self.context.hmx_queue.push(Signal(packet.signal))
+
+    async def _call(self, at: Instruction, packet: packets.Call, _: list[int]) -> None:
+        op = self.context.unit.ops.get(packet.op)
+        if op is None:
+            raise Fault(f"no Python op is registered as number {packet.op}")
+        self.at = at
+        await self.context.await_user(op, HtpThread(self), *packet.args[: max(packet.count, 0)])

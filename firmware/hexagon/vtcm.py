@@ -1,0 +1,66 @@
+"""Who has VTCM. A client takes all of it, and gives it up only between batches (VTCM-1 to 4)."""
+
+from collections import deque
+
+from accelemu.firmware.core import Fault
+from accelemu.firmware.engines.memory import Scratchpad
+from accelemu.firmware.hexagon.config import VtcmConfig
+from accelemu.firmware.sim import Simulator, Timer, WaitQueue
+from accelemu.uapi.clock import MS, NS, format_time
+
+
+class Vtcm:
+    def __init__(self, sim: Simulator, config: VtcmConfig) -> None:
+        self.scratchpad = Scratchpad("VTCM", config.bytes, sim.seed)
+        self.holder: object = None
+        self._sim = sim
+        self._config = config
+        self._line: deque[object] = deque()
+        self._released = WaitQueue(sim)
+        self._idle = Timer(sim, self._release)
+
+    def __str__(self) -> str:
+        return f"VTCM, held by {self.holder}"
+
+    @property
+    def in_use(self) -> bool:
+        """Whether a batch is running, or about to."""
+        return bool(self._line) or (self.holder is not None and not self._idle.pending)
+
+    async def begin_batch(self, client: object) -> None:
+        """Return once `client` holds VTCM. Unless it still did, the contents are undefined."""
+        if self.holder is client:
+            self._idle.cancel()
+            return
+        if self._idle.pending:
+            self._release()
+        timeout = round(self._config.acquire_timeout_ms * MS)
+        deadline = self._sim.now + timeout
+        self._line.append(client)
+        try:
+            while self.holder is not None or self._line[0] is not client:
+                if not await self._released.wait(self, deadline):
+                    raise Fault(f"gave up after waiting {format_time(timeout)} for {self}")
+        except BaseException:
+            self._released.wake_all()  # The next in line may now be first.
+            raise
+        finally:
+            self._line.remove(client)
+        self.holder = client
+        self.scratchpad.forget()
+        await self._sim.sleep(round(self._config.acquire_ns * NS))
+
+    def end_batch(self) -> None:
+        if self._line:
+            self._release()
+        else:
+            self._idle.start(round(self._config.idle_release_ms * MS))
+
+    def abandon(self, client: object) -> None:
+        if self.holder is client:
+            self._release()
+
+    def _release(self) -> None:
+        self.holder = None
+        self._idle.cancel()
+        self._released.wake_all()
