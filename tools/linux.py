@@ -73,8 +73,9 @@ class LinuxProcess:
         pinned: list[Any] = []
 
         def place(view: memoryview) -> int:
-            pinned.append(_ffi.from_buffer(view))
-            return int(_ffi.cast("uintptr_t", pinned[-1]))
+            # Not cffi's from_buffer: CPython 3.11 crashes if it collects that and `view` together.
+            pinned.append(np.frombuffer(view, np.uint8))
+            return int(pinned[-1].ctypes.data)
 
         def call() -> None:
             pointee: Any = 0 if arg is None else arg

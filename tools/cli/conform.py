@@ -20,6 +20,9 @@ from accelemu.tools.text import progress, table
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import replace_file
 
+_DRM_MAJORS = (226, 261)
+"""Other drivers may give the same ioctl numbers any meaning, so none is sent to them."""
+
 
 @click.command("conform")
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
@@ -155,5 +158,7 @@ def _check_node(node: str) -> None:
             raise InputError(f"--node {node}: not a device node")
     except OSError as error:
         raise InputError(f"--node {node}: {error.strerror}") from None
+    if os.major(os.stat(node).st_rdev) not in _DRM_MAJORS:
+        raise InputError(f"--node {node}: not a DRM or accel device")
     if not os.access(node, os.R_OK | os.W_OK):
         raise InputError(f"--node {node}: no permission to read and write it")
