@@ -2,8 +2,9 @@
 
 import contextlib
 import inspect
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
@@ -17,6 +18,7 @@ from accelemu.tools.families import family_of, sections_of
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.trace.jsonl import write_trace
 from accelemu.uapi.trace.tracer import Sink
+from accelemu.umd import open_device
 
 
 class Machine:
@@ -50,6 +52,25 @@ class Machine:
 
     def process(self, name: str = "client", *, privileged: bool = False) -> Process:
         return Process(self.kernel, name, privileged=privileged)
+
+    async def open_device(self, index: int = 0, *, process: Process | None = None) -> Any:
+        """The runtime's `Device` for one of `nodes`, opened by `process` or else by a new one."""
+        if not 0 <= index < len(self.nodes):
+            raise InputError(f"there is no device {index}: the machine has {len(self.nodes)}")
+        if process is None:
+            await self.sim.sleep(0)  # Tasks that start together must get their pids in one order.
+            process = self.process()
+        return await open_device(process, self.nodes[index])
+
+    def bind_stand_in(
+        self, overlay: bytes, function: Callable[..., object], duration: float
+    ) -> None:
+        """Have XDNA devices run `function` on a command's buffers in place of this overlay."""
+        arrays = [each.array for each in self.hardware if hasattr(each, "array")]
+        if not arrays:
+            raise InputError("stand-ins replace XDNA overlays, and this machine has no XDNA device")
+        for array in arrays:
+            array.bind_stand_in(overlay, function, duration)
 
     def register_op(self, op: Op) -> int:
         """Load a Python op into the firmware. Returns the number for `CommandBuilder.call`."""

@@ -16,7 +16,7 @@ import numpy as np
 import numpy.typing as npt
 
 from accelemu.uapi.errors import did_you_mean
-from accelemu.uapi.headers import Headers
+from accelemu.uapi.headers import Headers, Request
 
 Bytes: TypeAlias = npt.NDArray[np.uint8]
 Pointee: TypeAlias = "Struct | StructArray | npt.NDArray[Any] | bytearray | bytes"
@@ -119,6 +119,11 @@ def pointer_type(ctype: Any) -> Any:
 def overlay(name: str, memory: Any) -> Any:
     """`struct name` as cffi data that reads and writes the start of `memory` in place."""
     return ffi.from_buffer(pointer_type(f"struct {name}"), memory)
+
+
+def request_struct(request: Request, fields: dict[str, Any]) -> Struct:
+    """The argument that an ioctl takes, with these fields."""
+    return Struct(pointer_type(request.ctype), fields)
 
 
 def sizeof(name: str) -> int:

@@ -1,0 +1,64 @@
+"""What the runtime offers on every device, whichever driver is behind it."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+import numpy.typing as npt
+
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.syscalls import Syscalls
+from accelemu.umd.matmul import Array, MatmulSpec, choose, specify
+
+
+class Device:
+    """An open device node. Each family subclasses it, with whatever else its hardware can do."""
+
+    MATMUL_TYPES: ClassVar[tuple[str, ...]] = ()
+    """The arithmetic that it has, the default first."""
+
+    def __init__(self, process: Syscalls, fd: int, name: str) -> None:
+        self.process = process
+        self.fd = fd
+        self.name = name
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the node, which frees all that was made on it."""
+        if self.fd >= 0:
+            fd, self.fd = self.fd, -1
+            await self.process.close(fd)
+
+    async def matmul(
+        self,
+        a: npt.ArrayLike,
+        b: npt.ArrayLike,
+        *,
+        dtype: str | None = None,
+        weights: str | None = None,
+        out: str | None = None,
+        tile: tuple[int, int, int] | None = None,
+    ) -> Array:
+        """`a @ b`, computed by the device's engines.
+
+        `dtype` is the arithmetic: `fp16`, `bf16` or `int8`. `weights` may be `q4_0` or `q8_0` to
+        quantise `b`. `out` is the result's type, `fp32` or `int32` by default. `tile` is M, K, N.
+        """
+        a, b = np.asarray(a), np.asarray(b)
+        spec = specify(a, b, self.matmul_type(a, b, dtype), weights, out, tile)
+        return await self._matmul(spec, a, b)
+
+    def matmul_type(self, a: Array, b: Array, dtype: str | None) -> str:
+        """The arithmetic that `matmul` would use. Two int8 matrices get int8 by default."""
+        if not self.MATMUL_TYPES:
+            raise InputError(f"{self.name} has no matmul")
+        if dtype is None and a.dtype == b.dtype == np.int8 and "int8" in self.MATMUL_TYPES:
+            return "int8"
+        return choose("dtype", dtype, self.MATMUL_TYPES, f"on {self.name}")
+
+    async def _matmul(self, spec: MatmulSpec, a: Array, b: Array) -> Array:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Hand-scheduled Hexagon kernels, with the tile pipelines of llama.cpp's backend."""

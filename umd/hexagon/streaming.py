@@ -1,0 +1,136 @@
+"""Kernels that stream DDR through in equal steps: softmax and copy.
+
+Each is recorded as `start`, `steps` calls of `step`, and `finish`, and keeps its transfers on the
+DMA ring of one thread. So one producer can interleave several with a matmul, and a pop still
+retires only its own kernel's entry (CTX-2).
+"""
+
+from typing import Protocol
+
+from accelemu.uapi.cmd.packets import Copy, Vector, VectorOp
+from accelemu.uapi.cmd.tiles import DType, Layout, Tile, Word
+from accelemu.umd.cmd.hexagon import HexagonBuilder
+from accelemu.umd.cmd.values import minimum
+from accelemu.umd.hexagon.target import (
+    REGION_ALIGNMENT,
+    Arena,
+    Target,
+    ceil_div,
+    on_thread,
+    spread,
+)
+
+_LONGEST_TRANSFER = 8 << 20
+"""Well within a descriptor's 24 bits (DMAQ-3)."""
+_STEP_BYTES = 256 << 10
+"""Enough to hide a step's fixed costs, and little enough that the pipeline soon fills."""
+
+
+class Stepped(Protocol):
+    steps: int
+
+    def start(self, cb: HexagonBuilder) -> None: ...
+
+    def step(self, cb: HexagonBuilder, index: Word) -> None: ...
+
+    def finish(self, cb: HexagonBuilder) -> None: ...
+
+
+def emit_alone(cb: HexagonBuilder, kernel: Stepped) -> None:
+    kernel.start(cb)
+    with cb.loop(kernel.steps) as index:
+        kernel.step(cb, index)
+    kernel.finish(cb)
+
+
+class SoftmaxKernel:
+    """Along each row of an m x n float32 matrix, with input and output double-buffered."""
+
+    def __init__(
+        self, target: Target, m: int, n: int, src: Word, dst: Word, *, ring: int = 0
+    ) -> None:
+        self._target, self._m, self._n = target, m, n
+        self._src, self._dst, self._ring = src, dst, ring
+        row_bytes = 4 * n
+        room = (target.vtcm_bytes - 5 * REGION_ALIGNMENT) // (4 * row_bytes + 4)
+        wanted = max(_STEP_BYTES // row_bytes, target.threads)
+        self._rows = rows = max(min(m, room, wanted, _LONGEST_TRANSFER // row_bytes), 1)
+        self.steps: int = ceil_div(m, rows)
+        arena = Arena(target.vtcm_base)
+        self._inputs, self._outputs = (arena.take(rows * row_bytes, 2) for _ in range(2))
+        self._statistic = Tile(arena.take(4 * rows)[0], DType.F32, Layout.PER_ROW)
+        self.vtcm_bytes = arena.used
+        if arena.used > target.vtcm_bytes or row_bytes > _LONGEST_TRANSFER:
+            raise target.too_small(f"a softmax over rows of {n:,}", arena.used)
+
+    def start(self, cb: HexagonBuilder) -> None:
+        cb.require(self._target.vtcm_base, self.vtcm_bytes)
+        cb.label("softmax")
+        with on_thread(cb, self._ring):
+            self._fetch(cb, 0)
+
+    def step(self, cb: HexagonBuilder, index: Word) -> None:
+        cb.label("softmax")
+        with on_thread(cb, self._ring):
+            cb.dma_flush()
+            with cb.when(index + 1 < self.steps):
+                self._fetch(cb, index + 1)
+            with cb.when(index > 0):
+                self._write_back(cb, index - 1)
+        n = self._n
+        with spread(cb, self._target.threads, self._count(index), self._rows, 1) as (first, rows):
+            x, y = (
+                Tile(cb.let(slots[index] + first * (4 * n)), DType.F32)
+                for slots in (self._inputs, self._outputs)
+            )
+            statistic = self._statistic.at(first)
+            cb.run(Vector(VectorOp.ROW_MAX, statistic, rows, n, x))
+            cb.run(Vector(VectorOp.EXP, y, rows, n, x, statistic))
+            cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
+            cb.run(Vector(VectorOp.RECIPROCAL, statistic, rows, 1, statistic))
+            cb.run(Vector(VectorOp.MUL, y, rows, n, y, statistic))
+
+    def finish(self, cb: HexagonBuilder) -> None:
+        cb.label("softmax")
+        with on_thread(cb, self._ring):
+            self._write_back(cb, self.steps - 1)
+            cb.dma_flush()
+
+    def _count(self, index: Word) -> Word:
+        return minimum(self._rows, self._m - index * self._rows)
+
+    def _extent(self, index: Word) -> tuple[Word, Word]:
+        return index * (self._rows * 4 * self._n), self._count(index) * (4 * self._n)
+
+    def _fetch(self, cb: HexagonBuilder, index: Word) -> None:
+        offset, size = self._extent(index)
+        cb.dma_push(Copy(self._inputs[index], self._src + offset, size))
+
+    def _write_back(self, cb: HexagonBuilder, index: Word) -> None:
+        offset, size = self._extent(index)
+        cb.dma_push(Copy(self._dst + offset, self._outputs[index], size))
+
+
+class CopyKernel:
+    """From DDR to DDR by DMA alone, in at least `steps` transfers if it is long enough."""
+
+    def __init__(self, size: int, src: Word, dst: Word, *, ring: int = 0, steps: int = 1) -> None:
+        self._size, self._src, self._dst, self._ring = size, src, dst, ring
+        self._chunk = min(ceil_div(size, steps), _LONGEST_TRANSFER)
+        self.steps: int = ceil_div(size, self._chunk)
+
+    def start(self, cb: HexagonBuilder) -> None:
+        pass
+
+    def step(self, cb: HexagonBuilder, index: Word) -> None:
+        cb.label("copy")
+        with on_thread(cb, self._ring):
+            with cb.when(index >= 2):
+                cb.dma_pop()
+            offset = cb.let(index * self._chunk)
+            size = minimum(self._chunk, self._size - offset)
+            cb.dma_push(Copy(self._dst + offset, self._src + offset, size))
+
+    def finish(self, cb: HexagonBuilder) -> None:
+        with on_thread(cb, self._ring):
+            cb.dma_flush()

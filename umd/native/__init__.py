@@ -1,0 +1,1 @@
+"""The runtime for the native driver: buffers, streams and events over its ioctls."""

@@ -1,0 +1,93 @@
+"""Memory that both sides see: a numpy array for the program, and an address for the device."""
+
+import os
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.structs import abi
+from accelemu.uapi.syscalls import Mapping
+from accelemu.umd.matmul import Array
+
+if TYPE_CHECKING:
+    from accelemu.umd.native.device import NativeDevice
+    from accelemu.umd.native.stream import Event, Stream
+
+
+class Buffer:
+    """Make one with `device.buffer` or `device.upload`."""
+
+    def __init__(
+        self,
+        device: "NativeDevice",
+        handle: int,
+        address: int,
+        mapping: Mapping,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self.device = device
+        self.handle = handle
+        self.address = address
+        self._mapping = mapping
+        self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
+        self._last_use: dict[Stream, Event] = {}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.free()
+
+    @property
+    def array(self) -> Array:
+        """The memory itself, not a copy. Wait for a job's event before reading what it writes."""
+        if self._array is None:
+            raise InputError("the buffer has been freed")
+        return self._array
+
+    async def free(self) -> None:
+        """Release the memory, once the jobs that were given this buffer have ended."""
+        device, process = self.device, self.device.process
+        await process.clock.sleep(0)
+        if self._array is None:
+            return
+        while self._last_use:
+            stream, event = next(iter(self._last_use.items()))
+            await event.ended()
+            if self._last_use.get(stream) is event:
+                del self._last_use[stream]
+        if self._array is None:  # Another task freed it meanwhile.
+            return
+        self._array = None
+        device.buffers.pop(self.handle)
+        await process.munmap(self._mapping)
+        if device.fd >= 0:
+            unmap = abi.DRM_ACCELEMU_VM_BIND_OP_TYPE_UNMAP
+            await device.bind(flags=unmap, va=self.address, size=self._mapping.data.size)
+            device.addresses.free(self.address)
+            await device.ioctl(abi.DRM_IOCTL_GEM_CLOSE, handle=self.handle)
+
+    @property
+    def idle(self) -> bool:
+        """Whether every job that was given it is known to have ended."""
+        return all(event.value <= stream.finished for stream, event in self._last_use.items())
+
+    def note_use(self, event: "Event") -> None:
+        self._last_use[event.stream] = event
+
+    def forget_uses(self) -> None:
+        self._last_use.clear()
+
+    async def sync(self, *, for_device: bool) -> None:
+        """Clean or invalidate the CPU's cache, for a device that does not snoop it."""
+        if self._array is None:
+            return
+        process = self.device.process
+        request = abi.DRM_IOCTL_PRIME_HANDLE_TO_FD
+        exported = await self.device.ioctl(request, handle=self.handle, flags=os.O_RDWR)
+        edge = abi.DMA_BUF_SYNC_END if for_device else abi.DMA_BUF_SYNC_START
+        sync = abi.dma_buf_sync(flags=edge | abi.DMA_BUF_SYNC_RW)
+        await process.ioctl(exported.fd, abi.DMA_BUF_IOCTL_SYNC, sync)
+        await process.close(exported.fd)

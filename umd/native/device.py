@@ -1,0 +1,211 @@
+"""An open native device: one address space, and the buffers and streams that share it.
+
+Several tasks may use one device. Each call first passes the clock's gate, and only then touches
+shared state, so their order comes from the seed and not from Trio's shuffle.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self, SupportsBytes
+
+import numpy as np
+import numpy.typing as npt
+import trio
+
+from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.structs import Struct, abi, ffi, request_struct
+from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls
+from accelemu.umd.device import Device
+from accelemu.umd.matmul import Array
+from accelemu.umd.native.addresses import AddressAllocator
+from accelemu.umd.native.buffer import Buffer
+from accelemu.umd.native.stream import Stream
+from accelemu.umd.native.timeline import Timeline
+
+_PRIORITIES = ("low", "medium", "high", "realtime")
+_CACHED_PROGRAMS = 256
+
+
+class Description(NamedTuple):
+    """What DEV_QUERY tells of a device."""
+
+    name: str
+    family: str
+    rings: tuple[str, ...]
+    va_size: int
+    figures: Mapping[str, Any]
+
+
+async def describe(process: Syscalls, fd: int) -> Description:
+    async def ask(kind: int, answer: Any, size: int) -> int:
+        query = abi.drm_accelemu_dev_query(type=kind, size=size, pointer=answer)
+        return int((await process.ioctl(fd, abi.DRM_IOCTL_ACCELEMU_DEV_QUERY, query)).size)
+
+    info = abi.drm_accelemu_device_info()
+    await ask(abi.DRM_ACCELEMU_DEV_QUERY_DEVICE_INFO, info, len(info.memory))
+    figures = bytearray(await ask(abi.DRM_ACCELEMU_DEV_QUERY_PROFILE, 0, 0))
+    await ask(abi.DRM_ACCELEMU_DEV_QUERY_PROFILE, figures, len(figures))
+    name, family, *rings = (
+        ffi.string(text).decode(errors="replace")
+        for text in (info.name, info.family, *(ring.name for ring in info.rings))
+    )
+    return Description(
+        name, family, tuple(rings[: info.ring_count]), info.va_size, json.loads(figures)
+    )
+
+
+class NativeDevice(Device):
+    def __init__(self, process: Syscalls, fd: int, description: Description, vm: int) -> None:
+        super().__init__(process, fd, description.name)
+        self.figures = description.figures
+        """The device's profile, by dotted key."""
+        self.rings = description.rings
+        self.coherent = bool(self.figures["host.coherent"])
+        self.addresses = AddressAllocator(
+            self.figures.get("dsp.map_bytes", description.va_size // 2)
+        )
+        self.buffers: dict[int, Buffer] = {}
+        self.programs: dict[bytes, Buffer] = {}
+        self.holding: dict[Stream, None] = {}
+        """The streams that have jobs which the kernel does not have yet."""
+        self._vm = vm
+        self._submitting = trio.Lock()
+        self._own_stream: Stream | None = None
+
+    @classmethod
+    async def open(cls, process: Syscalls, fd: int, description: Description) -> Self:
+        create = abi.drm_accelemu_vm_create()
+        await process.ioctl(fd, abi.DRM_IOCTL_ACCELEMU_VM_CREATE, create)
+        return cls(process, fd, description, create.id)
+
+    async def close(self) -> None:
+        """Close the node and free every buffer. Jobs that have not started are cancelled."""
+        await super().close()
+        for buffer in list(self.buffers.values()):
+            buffer.forget_uses()
+            await buffer.free()
+
+    async def buffer(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.uint8) -> Buffer:
+        """New memory, zeroed."""
+        shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
+        if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
+            raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
+        size = max(-(-math.prod(shape) * dtype.itemsize // PAGE_SIZE), 1) * PAGE_SIZE
+        await self.process.clock.sleep(0)
+        address = self.addresses.allocate(size)
+        if address is None:
+            raise InputError(
+                f"no room for a buffer of {size / 2**20:,.0f} MiB: a client of {self.name} can map "
+                f"{self.addresses.size / 2**20:,.0f} MiB in all"
+            )
+        try:
+            request = abi.DRM_IOCTL_ACCELEMU_BO_CREATE
+            handle = (await self.ioctl(request, size=size, flags=abi.DRM_ACCELEMU_BO_VRAM)).handle
+        except OSError:
+            self.addresses.free(address)
+            raise
+        await self.bind(bo_handle=handle, va=address, size=size)
+        offset = (await self.ioctl(abi.DRM_IOCTL_ACCELEMU_BO_MMAP_OFFSET, handle=handle)).offset
+        mapping = await self.process.mmap(self.fd, size, offset)
+        self.buffers[handle] = Buffer(self, handle, address, mapping, shape, dtype)
+        return self.buffers[handle]
+
+    async def upload(self, array: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Buffer:
+        """A buffer with a copy of `array`, row by row and in the device's byte order."""
+        array = np.asarray(array)
+        stored = array.dtype if dtype is None else np.dtype(dtype)
+        buffer = await self.buffer(
+            array.shape, stored if stored.isnative else stored.newbyteorder()
+        )
+        buffer.array[...] = array
+        return buffer
+
+    async def stream(self, *, ring: str | None = None, priority: str = "medium") -> Stream:
+        """A new context, on one of `rings`. Priorities above `medium` need a privileged process."""
+        ring = ring or self.rings[0]
+        for what, value, choices in (
+            ("ring", ring, self.rings),
+            ("priority", priority, _PRIORITIES),
+        ):
+            if value not in choices:
+                raise InputError(f"unknown {what} '{value}'; {did_you_mean(value, choices)}")
+        group = await self.ioctl(
+            abi.DRM_IOCTL_ACCELEMU_GROUP_CREATE,
+            queues=[abi.drm_accelemu_queue_create(ring=self.rings.index(ring))],
+            priority=_PRIORITIES.index(priority),
+            vm_id=self._vm,
+        )
+        return Stream(self, group.group_handle, await self.timeline())
+
+    async def timeline(self) -> Timeline:
+        return Timeline(self, (await self.ioctl(abi.DRM_IOCTL_SYNCOBJ_CREATE)).handle)
+
+    # The rest serves buffers, streams and the family's operators.
+
+    async def ioctl(self, request: Any, **fields: object) -> Struct:
+        return await self.process.ioctl(self.fd, request, request_struct(request, fields))
+
+    async def bind(self, **fields: int) -> None:
+        op = abi.drm_accelemu_vm_bind_op(**fields)
+        await self.ioctl(abi.DRM_IOCTL_ACCELEMU_VM_BIND, vm_id=self._vm, ops=[op])
+
+    async def load(self, code: bytes) -> Buffer:
+        """Put a command buffer in device memory, where it stays for later launches."""
+        if not code or len(code) % 8:
+            raise InputError(f"a command buffer has a multiple of 8 bytes, not {len(code)}")
+        if len(self.programs) >= _CACHED_PROGRAMS:
+            for old_code, old in list(self.programs.items())[: _CACHED_PROGRAMS // 2]:
+                if old.idle and self.programs.get(old_code) is old:
+                    del self.programs[old_code]
+                    await old.free()
+        program = await self.upload(np.frombuffer(code, np.uint8))
+        if not self.coherent:
+            await program.sync(for_device=True)
+        self.programs[code] = program
+        return program
+
+    async def submit_ready(self) -> None:
+        """Give the kernel every held job whose waits have fences, including those it thus frees."""
+        with trio.CancelScope(shield=True):  # None of this blocks, and it must not stop half-way.
+            try:
+                self._submitting.acquire_nowait()
+            except trio.WouldBlock:
+                await self._submitting.acquire()
+            try:
+                moved = True
+                while moved and self.holding:
+                    moved = False
+                    for stream in list(self.holding):
+                        moved |= await stream.submit_next()
+            finally:
+                self._submitting.release()
+
+    async def compute(
+        self,
+        commands: SupportsBytes,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: npt.DTypeLike,
+        inputs: Sequence[Array],
+    ) -> Array:
+        """Run one job whose launch arguments are a new result, and then copies of `inputs`."""
+        buffers: list[Buffer] = []
+        try:
+            buffers.append(await self.buffer(shape, dtype))
+            for array in inputs:
+                buffers.append(await self.upload(array))
+            await (await self._operator_stream()).run(commands, *buffers, name=name)
+            return buffers[0].array.copy()
+        finally:
+            for buffer in buffers:
+                await buffer.free()
+
+    async def _operator_stream(self) -> Stream:
+        """A stream that has failed is replaced, so that the next operator works."""
+        if self._own_stream is None or self._own_stream.dead:
+            old, self._own_stream = self._own_stream, None
+            if old is not None:
+                await old.close()
+            self._own_stream = await self.stream()
+        return self._own_stream

@@ -1,0 +1,245 @@
+"""Streams: jobs in order, launched now and waited for later.
+
+The kernel accepts a wait only for a point that already has a fence, since a fence that userspace
+could withhold for ever would hang it. So a job that waits for a signal not yet submitted is held
+back here, with the jobs behind it, until that signal has gone in.
+"""
+
+import errno
+import operator
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple, SupportsBytes
+
+import numpy as np
+
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.structs import Struct, abi, ffi
+from accelemu.uapi.trace.runtime import Launch
+from accelemu.umd.errors import JobError
+from accelemu.umd.native.buffer import Buffer
+from accelemu.umd.native.timeline import Point, Timeline
+
+if TYPE_CHECKING:
+    from accelemu.umd.native.device import NativeDevice
+
+MAX_IN_FLIGHT = 4096
+"""A launch beyond this many unfinished jobs first waits for half of them."""
+
+
+class Event(Point):
+    """The end of one job. Pass it in another launch's `wait` to order that job after it."""
+
+    __slots__ = ("_buffers", "job", "name", "stream")
+
+    def __init__(self, stream: "Stream", value: int, name: str, buffers: list[Buffer]) -> None:
+        super().__init__(stream.timeline, value)
+        self.stream = stream
+        self.name = name
+        self.job: int | None = None
+        """Its id in traces, once the kernel has it."""
+        self._buffers = buffers
+
+    async def wait(self, timeout: float | None = None) -> None:
+        """Block until the job ends, and raise `JobError` if it failed.
+
+        Raises `TimeoutError` after `timeout` virtual seconds, and the job goes on.
+        """
+        await self.ended(timeout)
+        await self.stream.check(self)
+        if not self.stream.device.coherent:
+            for buffer in self._buffers:
+                await buffer.sync(for_device=False)
+
+    async def ended(self, timeout: float | None = None) -> None:
+        """As `wait`, but a failure is an end like any other."""
+        if self.value > self.stream.finished:
+            await self.timeline.wait(self.value, timeout)
+            self.stream.finished = max(self.stream.finished, self.value)
+
+
+class _Held(NamedTuple):
+    event: Event
+    submit: Struct
+    waits: Sequence[Point]
+    signals: Sequence[Point]
+    requested: int
+
+
+class Stream:
+    """A hardware context with one queue. Make one with `device.stream`."""
+
+    def __init__(self, device: "NativeDevice", group: int, timeline: Timeline) -> None:
+        self.device = device
+        self.timeline = timeline
+        self.finished = 0
+        """How many of its jobs are known to have ended."""
+        self._group = group
+        self._held: deque[_Held] = deque()
+        self._last: Event | None = None
+        self._succeeded = 0
+        self._failure: JobError | None = None
+        self._first_failed = 0
+
+    async def launch(
+        self,
+        commands: SupportsBytes | bytes,
+        *args: Buffer | int,
+        wait: Sequence[Point] = (),
+        signal: Sequence[Point] = (),
+        blocks: int = 1,
+        name: str = "",
+    ) -> Event:
+        """Queue a command buffer, with launch arguments, and return without waiting for it.
+
+        It starts after this stream's earlier jobs and the events or points in `wait`, and runs
+        `blocks` times. `name` labels it in traces and errors.
+        """
+        device, clock = self.device, self.device.process.clock
+        code = bytes(commands)
+        buffers = [arg for arg in args if isinstance(arg, Buffer)]
+        self._check_launch(args, buffers, [*wait, *signal], blocks)
+        await clock.sleep(0)
+        requested = clock.now
+        if self.timeline.submitted - self.finished >= MAX_IN_FLIGHT:
+            await Event(self, self.timeline.submitted - MAX_IN_FLIGHT // 2, "", []).ended()
+        if not device.coherent:
+            for buffer in buffers:
+                await buffer.sync(for_device=True)
+        program = device.programs.get(code) or await device.load(code)
+        if self._failure is not None:
+            raise self._failure
+        submit = abi.drm_accelemu_queue_submit(
+            stream_addr=program.address, stream_size=len(code), blocks=blocks
+        )
+        if args:
+            submit.arg_count = len(args)
+            submit.args = [
+                arg.address if isinstance(arg, Buffer) else operator.index(arg) % 2**64
+                for arg in args
+            ]
+        event = self._last = Event(self, self._last.value + 1 if self._last else 1, name, buffers)
+        for buffer in (program, *buffers):
+            buffer.note_use(event)
+        self._held.append(_Held(event, submit, tuple(wait), (event, *signal), requested))
+        device.holding[self] = None
+        await device.submit_ready()
+        return event
+
+    async def run(
+        self, commands: SupportsBytes | bytes, *args: Buffer | int, blocks: int = 1, name: str = ""
+    ) -> None:
+        """Launch a command buffer and wait for it."""
+        await (await self.launch(commands, *args, blocks=blocks, name=name)).wait()
+
+    async def synchronize(self) -> None:
+        """Wait for every job launched so far, and raise `JobError` if any failed."""
+        await self.device.process.clock.sleep(0)
+        if self._last is not None:
+            await self._last.wait()
+        if not self.device.coherent:
+            for buffer in list(self.device.buffers.values()):
+                await buffer.sync(for_device=False)
+
+    async def close(self) -> None:
+        """Give the context back to the driver, once its jobs have ended."""
+        await self.device.process.clock.sleep(0)
+        if self._last is not None:
+            await self._last.ended()
+            await self._poll_state()
+        if self._group:
+            group, self._group = self._group, 0
+            await self.device.ioctl(abi.DRM_IOCTL_ACCELEMU_GROUP_DESTROY, group_handle=group)
+            await self.device.ioctl(abi.DRM_IOCTL_SYNCOBJ_DESTROY, handle=self.timeline.handle)
+
+    @property
+    def dead(self) -> bool:
+        """Whether a failure has been seen on it."""
+        return self._failure is not None
+
+    async def check(self, event: Event) -> None:
+        """Raise `JobError` unless the job, which has ended, succeeded."""
+        if event.value > self._succeeded:
+            await self._poll_state()
+        too_late = event.job is None or event.job >= self._first_failed
+        if self._failure is not None and event.value > self._succeeded and too_late:
+            raise self._failure
+
+    async def submit_next(self) -> bool:
+        """Submit the oldest held job, if all that it waits for has a fence by now."""
+        device = self.device
+        event, submit, waits, signals, requested = self._held[0]
+        if any(point.value > point.timeline.submitted for point in waits):
+            return False
+        # A point of a closed stream has no syncobj left, and needs none: it has been reached.
+        waits = [p for p in waits if not isinstance(p, Event) or p.value > p.stream.finished]
+        submit.syncs = [
+            *(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_WAIT) for point in waits),
+            *(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals),
+        ]
+        try:
+            request = abi.DRM_IOCTL_ACCELEMU_GROUP_SUBMIT
+            await device.ioctl(request, group_handle=self._group, queue_submits=[submit])
+        except OSError as error:
+            await self._refused(error, signals)
+        else:
+            event.job = submit.job_id
+            if device.process.trace.on:
+                launch = Launch(device.process.pid, submit.job_id, event.name, requested)
+                device.process.trace.emit(launch)
+        for point in signals:
+            point.timeline.submitted = max(point.timeline.submitted, point.value)
+        self._held.popleft()
+        if not self._held:
+            del device.holding[self]
+        return True
+
+    async def _refused(self, error: OSError, signals: Sequence[Point]) -> None:
+        """The job will never run. Reach its points all the same, so that nobody waits for ever."""
+        if error.errno in (errno.ENODEV, errno.EIO):
+            raise error
+        await self._poll_state()
+        if self._failure is None:
+            self._fail(f"the driver refused a job: {error}", 2**64)
+        for point in signals:
+            await point.timeline.reach(point.value)
+
+    async def _poll_state(self) -> None:
+        if self._failure is not None or not self._group:
+            return
+        finished = self.finished
+        request = abi.DRM_IOCTL_ACCELEMU_GROUP_GET_STATE
+        state = await self.device.ioctl(request, group_handle=self._group)
+        message = ffi.string(state.message).decode(errors="replace")
+        if not state.state:
+            self._succeeded = max(self._succeeded, finished)
+        elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT:
+            self._fail("the stream was lost in a reset that another client caused", 0)
+        elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_FATAL_FAULT:
+            self._fail(f"job {state.job_id} faulted: {message}", state.job_id)
+        else:
+            self._fail(f"job {state.job_id} hung: {message}", state.job_id)
+
+    def _fail(self, message: str, first_failed: int) -> None:
+        self._failure, self._first_failed = JobError(message), first_failed
+
+    def _check_launch(
+        self, args: Sequence[Buffer | int], buffers: list[Buffer], points: list[Point], blocks: int
+    ) -> None:
+        if not self._group:
+            raise InputError("the stream has been closed")
+        if len(args) > abi.DRM_ACCELEMU_MAX_ARGS:
+            raise InputError(f"a launch takes {abi.DRM_ACCELEMU_MAX_ARGS} arguments at most")
+        if not 1 <= blocks < 2**32:
+            raise InputError(f"blocks must be from 1 to 2**32 - 1, not {blocks}")
+        for arg in args:
+            if not isinstance(arg, Buffer | int | np.integer):
+                raise InputError(
+                    f"a launch argument is a Buffer or an integer, not {type(arg).__name__}; "
+                    "`device.upload` makes a Buffer of an array"
+                )
+        for buffer in buffers:
+            if self.device.buffers.get(buffer.handle) is not buffer:
+                raise InputError("a buffer has been freed, or belongs to another open device")
+        if any(point.timeline.device is not self.device for point in points):
+            raise InputError("an event or a timeline belongs to another open device")
