@@ -30,6 +30,7 @@ class Vma(NamedTuple):
     data: Bytes
     owners: tuple[Kref, ...]
     accessible: bool = True
+    locked: bool = False
 
     @property
     def end(self) -> int:
@@ -82,6 +83,10 @@ class AddressSpace:
         """The mapping that holds `address`."""
         start = next(self._vmas.irange(maximum=address, reverse=True), None)
         return None if start is None or address >= self._vmas[start].end else self._vmas[start]
+
+    def locked(self) -> int:
+        """How many bytes are mapped with MAP_LOCKED."""
+        return sum(len(vma.data) for vma in self._vmas.values() if vma.locked)
 
     def choose_address(self, size: int) -> int:
         """A free range, a page clear of the last one chosen."""

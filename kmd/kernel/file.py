@@ -121,6 +121,9 @@ class File(Kref):
         """`size` bytes to map, and the object that the mapping must keep alive besides the file."""
         raise OSError(errno.ENODEV, f"{self} cannot be mapped")
 
+    def mapped(self, caller: Process, owner: Kref, address: int) -> None:
+        """What `mmap` gave is now at `address`."""
+
     def lseek(self, offset: int, whence: int) -> int:
         raise OSError(errno.ESPIPE, f"{self} cannot seek")
 

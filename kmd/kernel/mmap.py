@@ -7,7 +7,7 @@ import mmap
 from typing import TYPE_CHECKING
 
 from accelemu.firmware.platform.ram import page_align
-from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace, Vma
+from accelemu.kmd.kernel.address_space import TASK_SIZE, Vma
 from accelemu.kmd.kernel.file import File
 from accelemu.kmd.kernel.kref import Kref
 from accelemu.uapi.structs import Bytes
@@ -15,8 +15,9 @@ from accelemu.uapi.syscalls import PAGE_SIZE, Mapping
 
 if TYPE_CHECKING:
     from accelemu.kmd.kernel.kernel import Kernel
+    from accelemu.kmd.kernel.process import Process
 
-MAP_FIXED = 0x10
+MAP_FIXED, MAP_LOCKED = 0x10, 0x2000
 
 
 class AnonymousMemory(Kref):
@@ -29,8 +30,7 @@ class AnonymousMemory(Kref):
 
 
 def do_mmap(
-    kernel: Kernel,
-    memory: AddressSpace,
+    caller: Process,
     file: File | None,
     *,
     address: int,
@@ -40,6 +40,7 @@ def do_mmap(
     offset: int,
 ) -> Mapping:
     """Map part of `file`, or fresh memory if that is None. `address` counts only with MAP_FIXED."""
+    memory = caller.memory
     if length <= 0:
         raise OSError(errno.EINVAL, "the length must be positive")
     size = page_align(length)
@@ -50,16 +51,19 @@ def do_mmap(
         raise OSError(errno.EINVAL, f"cannot map at {address:#x}")
     if not flags & (mmap.MAP_SHARED | mmap.MAP_PRIVATE):
         raise OSError(errno.EINVAL, "give MAP_SHARED or MAP_PRIVATE")
+    locked, limit = bool(flags & MAP_LOCKED), caller.memlock_limit
+    if locked and limit is not None and not caller.privileged and memory.locked() + size > limit:
+        raise OSError(errno.EAGAIN, f"RLIMIT_MEMLOCK is {limit} bytes")
     shared, write = bool(flags & mmap.MAP_SHARED), bool(prot & mmap.PROT_WRITE)
 
     def place(data: Bytes, *owners: Kref) -> Mapping:
         data = data[:]
         data.flags.writeable = write
-        memory.map(Vma(address, data, owners, accessible=bool(prot)))
+        memory.map(Vma(address, data, owners, accessible=bool(prot), locked=locked))
         return Mapping(address, data[:length])
 
     if file is None:
-        anonymous = AnonymousMemory(kernel, size)
+        anonymous = AnonymousMemory(caller.kernel, size)
         mapping = place(anonymous.pages.data, anonymous)
         anonymous.put()
         return mapping
@@ -68,4 +72,6 @@ def do_mmap(
     data, owner = file.mmap(offset % 2**64, size, shared=shared)
     if write and not data.flags.writeable:
         raise OSError(errno.EPERM, f"{owner} can only be mapped for reading")
-    return place(data, owner, file)
+    mapping = place(data, owner, file)
+    file.mapped(caller, owner, address)
+    return mapping

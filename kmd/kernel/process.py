@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=File)
 
-MAX_ARRAY = 1 << 16
+MAX_ARRAY = 1 << 20
 """Elements in one array that an ioctl points to."""
 
 _SEEK_MAX = 4
@@ -60,6 +60,8 @@ class Process:
         """(address, size) to a bytearray, or EFAULT."""
         self.copy_to_user = self.memory.write
         """(address, bytes), or EFAULT."""
+        self.memlock_limit: int | None = None
+        """RLIMIT_MEMLOCK in bytes, which does not bind a privileged process."""
         self.exiting = False
         self.killed = False
         """Whether it is exiting because of SIGKILL."""
@@ -135,7 +137,7 @@ class Process:
             raise OSError(errno.EINVAL, "the offset must be a multiple of the page size")
         file = None if flags & mmap.MAP_ANONYMOUS else self._files[fd]
         request = {"address": address, "length": length, "prot": prot, "flags": flags}
-        return do_mmap(self.kernel, self.memory, file, offset=offset, **request)
+        return do_mmap(self, file, offset=offset, **request)
 
     async def munmap(self, mapping: Mapping) -> None:
         await self._enter()
@@ -251,7 +253,7 @@ class Process:
     def copy_array(self, address: int, count: int, code: str) -> tuple[int, ...]:
         """`count` integers from userspace; `code` is `struct`'s letter for their type."""
         if count > MAX_ARRAY:
-            raise OSError(errno.ENOMEM, f"the limit is {MAX_ARRAY} elements, not {count}")
+            raise OSError(errno.EINVAL, f"the limit is {MAX_ARRAY} elements, not {count}")
         layout = f"<{count}{code}"
         return struct.unpack(layout, self.copy_from_user(address, struct.calcsize(layout)))
 

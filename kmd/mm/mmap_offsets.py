@@ -12,18 +12,16 @@ from sortedcontainers import SortedList
 
 T = TypeVar("T")
 
-_START, _SIZE = 1 << 32, 1 << 48
-
 
 class MmapOffsets(Generic[T]):
-    def __init__(self) -> None:
+    def __init__(self, start: int = 1 << 32, size: int = 1 << 48) -> None:
         self.owners: dict[int, T] = {}
         self._holes: SortedList[tuple[int, int, int]] = SortedList()
         """(size, minus age, start)."""
         self._by_start: dict[int, tuple[int, int, int]] = {}
         self._start_by_end: dict[int, int] = {}
         self._age = itertools.count()
-        self._add_hole(_START, _SIZE)
+        self._add_hole(start, size)
 
     def add(self, owner: T, size: int) -> int:
         at = self._holes.bisect_left((size, -(2**63), 0))

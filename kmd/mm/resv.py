@@ -52,9 +52,7 @@ class Reservation:
         entries = self.entries
         for index, (old, old_usage) in enumerate(entries):
             if old.signaled or (
-                old.context == fence.context
-                and old_usage >= usage
-                and (fence is old or fence.is_later(old))
+                old.context == fence.context and old_usage >= usage and not old.is_later(fence)
             ):
                 entries[index] = fence, usage
                 return

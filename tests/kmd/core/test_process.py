@@ -3,7 +3,9 @@
 import errno
 import mmap
 import os
+import re
 import select
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import trio
 from accelemu.firmware.platform.ram import Ram
 from accelemu.firmware.sim import DeadlockError
 from accelemu.kmd.kernel.fd_table import MAX_FDS
-from accelemu.kmd.kernel.mmap import MAP_FIXED
+from accelemu.kmd.kernel.mmap import MAP_FIXED, MAP_LOCKED
 from accelemu.tools.conform.case import expect_errno
 from accelemu.tools.conform.client import FOR_SUBMIT, WRITE, Client
 from accelemu.tools.machine import open_machine
@@ -26,6 +28,14 @@ ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 async def client_of(machine, node=0):
     process = machine.process()
     return Client(process, await process.open(machine.nodes[node]))
+
+
+async def test_the_example_in_the_docs(virtual_clock, capsys):
+    page, names = Path(__file__).parents[3] / "docs" / "ioctls.md", {}
+    exec(re.search(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)[1], names)
+    async with open_machine("gpu") as machine:
+        await names["main"](machine)
+    assert "syncobj 1, at point 5 of 5" in capsys.readouterr().out
 
 
 async def test_pointers_reach_mappings_and_stop_at_their_ends(virtual_clock):
@@ -82,6 +92,18 @@ async def test_limits_refuse_at_once_and_leak_nothing(virtual_clock):
         assert machine.kernel.allocated() == {}
         with expect_errno(errno.ESRCH):
             await client.sys.open("/dev/null")
+
+
+async def test_locked_mappings_count_against_the_limit(virtual_clock):
+    async with open_machine("vgem") as machine:
+        process = machine.process()
+        process.memlock_limit = 8192
+        first = await process.mmap(-1, 8192, flags=ANONYMOUS | MAP_LOCKED)
+        await process.mmap(-1, 4096, flags=ANONYMOUS)
+        with expect_errno(errno.EAGAIN):
+            await process.mmap(-1, 1, flags=ANONYMOUS | MAP_LOCKED)
+        await process.munmap(first)
+        await process.mmap(-1, 1, flags=ANONYMOUS | MAP_LOCKED)
 
 
 async def test_busy_buffer_is_freed_when_its_fences_signal(virtual_clock):

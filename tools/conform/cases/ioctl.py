@@ -57,12 +57,12 @@ async def bad_pointers(t: Target) -> None:
         await client.call(abi.DRM_IOCTL_VERSION, name=4096, name_len=8)
 
 
-@case("IOCTL-1", "IOCTL-5")
+@case("IOCTL-1")
 async def huge_counts(t: Target) -> None:
     """A count that no array could have is refused before anything is read."""
     client = await t.syncobj_client()
     handles = np.array([await client.create_syncobj()], np.uint32)
-    with expect_errno(errno.ENOMEM):
+    with expect_errno(errno.EINVAL):
         await client.call(abi.DRM_IOCTL_SYNCOBJ_SIGNAL, handles=handles, count_handles=2**32 - 1)
 
 
