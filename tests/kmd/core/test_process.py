@@ -13,6 +13,7 @@ import trio
 
 from accelemu.firmware.platform.ram import Ram
 from accelemu.firmware.sim import DeadlockError
+from accelemu.kmd.kernel import Idr
 from accelemu.kmd.kernel.fd_table import MAX_FDS
 from accelemu.kmd.kernel.mmap import MAP_FIXED, MAP_LOCKED
 from accelemu.tools.conform.case import expect_errno
@@ -92,6 +93,20 @@ async def test_limits_refuse_at_once_and_leak_nothing(virtual_clock):
         assert machine.kernel.allocated() == {}
         with expect_errno(errno.ESRCH):
             await client.sys.open("/dev/null")
+
+
+async def test_full_handle_tables_refuse_and_leak_nothing(virtual_clock):
+    async with open_machine("gpu") as machine:
+        at_boot = machine.kernel.allocated()
+        client = await client_of(machine)
+        file = client.sys.file(client.fd, object, 0)
+        file.buffers, file.syncobjs = Idr("buffer handle", 1), Idr("syncobj handle", 1)
+        for create in (client.create_buffer, client.create_syncobj):
+            await create()
+            with expect_errno(errno.ENOSPC):
+                await create()
+        await client.close()
+        assert machine.kernel.allocated() == at_boot
 
 
 async def test_locked_mappings_count_against_the_limit(virtual_clock):
