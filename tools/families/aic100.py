@@ -1,0 +1,46 @@
+"""The Cloud AI 100 card behind the qaic driver."""
+
+import attrs
+
+from accelemu.firmware import aic100
+from accelemu.firmware.aic100 import Card, Failures
+from accelemu.firmware.control.unit import BootOptions
+from accelemu.firmware.platform.bus import BusConfig, BusDevice
+from accelemu.firmware.profile import Profile
+from accelemu.kmd.drivers.qaic import QaicConfig, QaicDevice
+from accelemu.kmd.kernel import Kernel
+
+SECTIONS = (QaicConfig, *aic100.SECTIONS)
+
+
+@attrs.frozen
+class Aic100Hardware:
+    """A booted card, with the handles that a test needs to make it misbehave."""
+
+    card: Card
+    bus: BusDevice
+    device: QaicDevice
+
+    @property
+    def failures(self) -> Failures:
+        """Set `failures.ignored = 1`, say, and the next control message gets no answer."""
+        return self.card.qsm.failures
+
+    def crash(self, dbc: int) -> None:
+        self.card.crash(dbc)
+
+    def unplug(self) -> None:
+        self.bus.unplug()
+
+
+async def boot(kernel: Kernel, profile: Profile, options: BootOptions) -> Aic100Hardware:
+    bus = BusDevice(
+        kernel.sim,
+        BusConfig(),
+        kernel.interrupt_cost,
+        lambda bus: Card(bus, profile, options, kernel.sched.job_ids),
+    )
+    device = QaicDevice(kernel, profile, bus)
+    assert isinstance(bus.endpoint, Card)
+    await device.probe()
+    return Aic100Hardware(bus.endpoint, bus, device)

@@ -1,0 +1,1 @@
+"""The runtime for the Cloud AI 100."""
