@@ -17,22 +17,10 @@ from typing import Protocol
 import attrs
 
 from accelemu.firmware.core import AddressSpace
-from accelemu.firmware.profile import Section, figure
+from accelemu.firmware.platform.xdna import CORE_ROWS as CORE_ROWS
+from accelemu.firmware.platform.xdna import ROWS as ROWS
+from accelemu.firmware.platform.xdna import Geometry as Geometry
 from accelemu.uapi.structs import Bytes
-
-ROWS = 6
-CORE_ROWS = 4
-"""Row 0 holds the shim tiles, row 1 the memory tiles, and the rest the cores."""
-
-
-@attrs.frozen
-class Geometry(Section):
-    TABLE = "npu"
-    generation: int = figure(choices=(1, 4, 5, 6))
-    """The N of Linux's `npuN`."""
-    columns: int = figure(low=1, high=32)
-    first_column: int = figure(high=31)
-    """Columns before this one have no shim tile."""
 
 
 class HostMemory(AddressSpace, Protocol):
@@ -68,6 +56,9 @@ class SavedState(Protocol):
     @property
     def size(self) -> int:
         """Bytes, for the time that saving and restoring take."""
+
+    def discard(self) -> None:
+        """The command will never go on."""
 
 
 class Tiles(Protocol):

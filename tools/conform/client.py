@@ -233,4 +233,13 @@ async def _create_native(client: Client, size: int) -> Buffer:
     return Buffer(made.handle, made.size, where.offset)
 
 
-_BUFFER_MAKERS: dict[str, Callable[[Client, int], Awaitable[Buffer]]] = {"accelemu": _create_native}
+async def _create_amdxdna(client: Client, size: int) -> Buffer:
+    made = await client.call(abi.DRM_IOCTL_AMDXDNA_CREATE_BO, size=size, type=abi.AMDXDNA_BO_SHARE)
+    where = await client.call(abi.DRM_IOCTL_AMDXDNA_GET_BO_INFO, handle=made.handle)
+    return Buffer(made.handle, -(-size // 4096) * 4096, where.map_offset)
+
+
+_BUFFER_MAKERS: dict[str, Callable[[Client, int], Awaitable[Buffer]]] = {
+    "accelemu": _create_native,
+    "amdxdna_accel_driver": _create_amdxdna,
+}
