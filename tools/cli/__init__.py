@@ -11,6 +11,7 @@ import click
 COMMANDS = {
     "devices": "List the device profiles, or show one.",
     "run": "Run a workload or a script on an emulated device.",
+    "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
     "conform": "Hold a driver to Linux's behaviour.",
     "bench": "Measure the emulator's own speed and memory against its targets.",
 }

@@ -20,6 +20,8 @@ class Source:
     name: str
     format: str = ""
     header: dict[str, Any] = attrs.Factory(dict)
+    gapless: bool = False
+    """It holds every event from boot to its last line."""
     whole: bool = False
     """It holds every event from boot to shutdown, so what is absent did not happen."""
     notes: list[str] = attrs.Factory(list)
@@ -110,6 +112,8 @@ class Hold(NamedTuple):
     end: int
     reason: str
     """`slots`, `suspended`, `barrier`, `switch` (being loaded), `stopped` or `reset`."""
+    by: str = ""
+    """The ring that had the slot before it."""
 
 
 @attrs.define(eq=False)
@@ -172,7 +176,7 @@ class Call(NamedTuple):
 
 @attrs.define(eq=False)
 class Job:
-    """Its stages come in the order of the fields from `submitted` to `done`."""
+    """Its stages come in the order of the fields from `requested` to `done`."""
 
     id: int
     ring: Ring = attrs.field(repr=False)
@@ -182,6 +186,9 @@ class Job:
     priority: int | None = None
     """0 kernel, 1 high, 2 normal, 3 low."""
     credits: int = 1
+    name: str = ""
+    requested: int | None = None
+    """The program asked the runtime for it."""
     submitted: int | None = None
     """The ioctl that made it began."""
     queued: int | None = None
@@ -230,8 +237,14 @@ class Job:
         return None not in (self.queued, self.done) and (self.killed or self.run is not None)
 
     @property
+    def failed(self) -> bool:
+        return bool(self.error) or self.status not in ("", "ok")
+
+    @property
     def first(self) -> int:
         """The earliest that it is seen."""
+        if self.requested is not None:
+            return self.requested
         for time in (self.submitted, self.queued, self.run, self.doorbell, self.start, self.end):
             if time is not None:
                 return time
@@ -271,6 +284,19 @@ class Run:
     @property
     def whole(self) -> bool:
         return self.source.whole and not self.losses
+
+    @property
+    def exact(self) -> bool:
+        """Whether it holds every event up to `end`, though the run may have gone on."""
+        return self.source.gapless and not self.losses
+
+    def last_seen(self, job: Job) -> int:
+        """When `job` finished, or the last time at which it is known not to have."""
+        if (finish := job.finish) is not None:
+            return finish
+        if self.exact:
+            return self.end
+        return max(time for time in (job.first, job.run, job.start, job.end) if time is not None)
 
     @property
     def origin(self) -> int:

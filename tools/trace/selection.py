@@ -32,6 +32,10 @@ class Filters:
     contexts: tuple[str, ...] = ()
     engines: tuple[str, ...] = ()
 
+    @property
+    def chooses_jobs(self) -> bool:
+        return bool(self.clients or self.contexts or self.engines)
+
 
 @attrs.frozen(eq=False)
 class Selection:
@@ -45,6 +49,8 @@ class Selection:
     engines: list[Engine]
     owned: set[Job] | None
     """The jobs of the chosen clients and contexts at any time, or None for everyone's."""
+    contexts: frozenset[int] = frozenset()
+    """The fence contexts that were asked for, which need not have jobs."""
 
     def ops(self, engine: Engine) -> list[Op]:
         """The chosen jobs' commands that touch the window."""
@@ -61,6 +67,7 @@ class Selection:
 def select(run: Run, filters: Filters | None = None) -> Selection:
     filters = filters or Filters()
     jobs, engines, owned = run.jobs, list(run.engines.values()), None
+    contexts: set[tuple[str, int]] = set()
     if filters.clients:
         names = {c: (c.name, str(c.id), f"#{c.id}", str(c)) for c in run.clients.values()}
         clients = _match("--client", filters.clients, names)
@@ -69,6 +76,7 @@ def select(run: Run, filters: Filters | None = None) -> Selection:
         labels: dict[tuple[str, int], tuple[str, ...]] = {}
         for name, number in map(_context, run.jobs):
             labels[name, number] = (name, str(number)) if number >= 0 else (name,)
+        labels |= {("", number): (str(number),) for number, _ in run.fences}
         contexts = _match("--context", filters.contexts, labels)
         jobs = [job for job in jobs if _context(job) in contexts]
     if filters.clients or filters.contexts:
@@ -86,17 +94,10 @@ def select(run: Run, filters: Filters | None = None) -> Selection:
         jobs = [job for job in jobs if job in users or job in on_rings]
     start, end = _window(run, filters, jobs)
     if filters.start is not None or filters.end is not None:
-        jobs = [job for job in jobs if job.first <= end and last_seen(run, job) >= start]
-    return Selection(run, filters, start, end, jobs, engines, owned)
-
-
-def last_seen(run: Run, job: Job) -> int:
-    """When `job` finished, or the last time at which it is known not to have."""
-    if (finish := job.finish) is not None:
-        return finish
-    if run.source.header.get("profiles") and not run.losses:
-        return run.end
-    return max(time for time in (job.first, job.run, job.start, job.end) if time is not None)
+        jobs = [job for job in jobs if job.first <= end and run.last_seen(job) >= start]
+    return Selection(
+        run, filters, start, end, jobs, engines, owned, frozenset(n for _, n in contexts)
+    )
 
 
 def parse_time(option: str, text: str) -> int:
@@ -120,7 +121,7 @@ def _match(option: str, patterns: Iterable[str], names: Mapping[T, tuple[str, ..
             if any(wanted == a.lower() or fnmatch.fnmatchcase(a.lower(), wanted) for a in aliases)
         }
         if not found:
-            known = dict.fromkeys(printable(each[0] or each[1]) for each in names.values())
+            known = dict.fromkeys(printable(each[0] or each[-1]) for each in names.values())
             advice = did_you_mean(pattern, list(known)[:40])
             raise InputError(f"{option} {pattern}: not in this trace; {advice}")
         chosen |= found
@@ -129,7 +130,7 @@ def _match(option: str, patterns: Iterable[str], names: Mapping[T, tuple[str, ..
 
 def _window(run: Run, filters: Filters, jobs: list[Job]) -> tuple[int, int]:
     first = min((job.first for job in jobs), default=run.start)
-    last = max((last_seen(run, job) for job in jobs), default=run.end)
+    last = max((run.last_seen(job) for job in jobs), default=run.end)
     for engine in run.engines.values():  # A log may have commands and no jobs.
         for op in engine.ops[:1] + engine.ops[-1:]:
             if op.job is None:

@@ -85,10 +85,11 @@ def _batches(lines: Iterator[str], source: Source) -> Iterator[list[Record]]:
         source.notes.append(f"{damaged:,} damaged line{'s' * (damaged > 1)} skipped")
     if not ended:
         source.notes.append("the file ends before the run did")
-    source.whole = ended and not damaged and bool(source.header)
+    source.gapless = not damaged and bool(source.header)
+    source.whole = source.gapless and ended
 
 
-def _parse(text: str) -> object:
+def _parse(text: str) -> typing.Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

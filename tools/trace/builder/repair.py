@@ -1,5 +1,7 @@
 """Works out what a trace implies and does not state. Real captures state very little."""
 
+import bisect
+import itertools
 import operator
 from collections.abc import Collection
 
@@ -11,11 +13,11 @@ def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
     _join_entities(run)
     for job in run.jobs:
         _join_fences(run, job)
+    run.signals.sort(key=operator.attrgetter("signaled"))
     _infer_execution(run, recorded)
     for ring in run.rings.values():
         ring.holds.sort()
-        for ahead, job in zip(ring.jobs, ring.jobs[1:], strict=False):
-            job.ahead = ahead
+        _join_ring(ring)
     for engine in run.engines.values():
         engine.ops.sort(key=operator.attrgetter("start"))
     for client in run.clients.values():
@@ -27,7 +29,7 @@ def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
 
 def _join_entities(run: Run) -> None:
     """Order the jobs of each entity, and share out what only some of their events said."""
-    entities: dict[object, list[Job]] = {}
+    entities: dict[int | tuple[str, str], list[Job]] = {}
     for job in run.jobs:
         if job.scheduled and (job.fence or job.context):
             key = job.fence.context if job.fence else (job.dev, job.context)
@@ -44,6 +46,18 @@ def _join_entities(run: Run) -> None:
                 job.ring = ring
 
 
+def _join_ring(ring: Ring) -> None:
+    """In a user queue the scheduler's jobs are only marks, each behind one of the user's."""
+    users = [job for job in ring.jobs if not job.scheduled]
+    jobs = users or ring.jobs
+    for ahead, job in itertools.pairwise(jobs):
+        job.ahead = ahead
+    for mark in ring.jobs if users else ():
+        if mark.scheduled and mark.run is not None:
+            at = bisect.bisect_right(users, mark.run, key=operator.attrgetter("first"))
+            mark.ahead = users[at - 1] if at else None
+
+
 def _join_fences(run: Run, job: Job) -> None:
     finished = job.fence
     if finished is None:
@@ -52,6 +66,7 @@ def _join_fences(run: Run, job: Job) -> None:
         job.done, job.error = finished.signaled, finished.error
     elif finished.signaled is None and not run.whole:  # dma_fence events may be off.
         finished.signaled, finished.error = job.done, job.error
+        run.signals.append(finished)
     scheduled = run.fences.get((finished.context - 1, finished.seqno))
     if scheduled is not None and scheduled.job is None:
         scheduled.job, scheduled.role = job, "scheduled"

@@ -1,0 +1,194 @@
+"""`accelemu trace`: questions about a recorded run, ours or a real kernel's."""
+
+import importlib
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from accelemu.tools.cli.options import echo_json, json_option
+from accelemu.tools.cli.trace_options import file_argument, filter_options
+from accelemu.tools.trace import check, critical, diff, fences, summary_text, timeline, why
+from accelemu.tools.trace.documents import Document
+from accelemu.tools.trace.gantt import ASCII, glyphs_for
+from accelemu.tools.trace.reader import bulk_allocation, load_run
+from accelemu.tools.trace.selection import Filters, Selection, select
+from accelemu.tools.trace.summary import summarise
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.files import replace_file
+
+_ELSEWHERE = ("export", "report")
+"""Subcommands that are the `command` of a module `trace_NAME`, imported only when used."""
+
+all_option = click.option("--all", "everything", is_flag=True, help="Leave no rows out.")
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*self.commands, *_ELSEWHERE]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _ELSEWHERE:
+            return self.commands.get(cmd_name)
+        found: click.Command = importlib.import_module(f"{__name__}_{cmd_name}").command
+        return found
+
+
+@click.group("trace", cls=_Group)
+@click.pass_context
+def command(context: click.Context) -> None:
+    """Say where the time of a recorded run went.
+
+    FILE is a trace from `accelemu run --trace`, the text of ftrace or `trace-cmd report`, or a
+    Hexagon profile log of llama.cpp. It may be gzipped, and `-` is standard input.
+    """
+    context.with_resource(bulk_allocation())
+
+
+@command.command("summary")
+@file_argument
+@filter_options
+@all_option
+@json_option
+def summary_command(file: str, filters: Filters, everything: bool, as_json: bool) -> None:
+    """Busy time, idle time by cause, overlap and latency.
+
+    `queued` and `in ring` are the mean and the greatest number of jobs there. Percentages are of
+    the whole window, so an engine's add up to 100.
+    """
+    _show(summarise(_load(file, filters)), summary_text.render, everything, as_json)
+
+
+@command.command("timeline")
+@file_argument
+@filter_options
+@click.option("--jobs", "by_job", is_flag=True, help="A lane for each job.")
+@click.option("--width", type=click.IntRange(24, 10_000), help="[default: the terminal's]")
+@click.option("--ascii", "plain", is_flag=True, help="Draw with ASCII characters only.")
+@all_option
+@json_option
+def timeline_command(
+    file: str,
+    filters: Filters,
+    by_job: bool,
+    width: int | None,
+    plain: bool,
+    everything: bool,
+    as_json: bool,
+) -> None:
+    """A Gantt chart. Zoom with --from and --to."""
+    columns = width or shutil.get_terminal_size((100, 24)).columns
+    glyphs = ASCII if plain else glyphs_for(sys.stdout.encoding)
+    found = timeline.document(_load(file, filters), by_job)
+    _show(
+        found, lambda each, full: timeline.render(each, columns, glyphs, full), everything, as_json
+    )
+
+
+@command.command("fences")
+@file_argument
+@filter_options
+@click.option(
+    "--dot",
+    is_flag=False,
+    flag_value="-",
+    metavar="[OUT.dot]",
+    help="Write the dependency graph for Graphviz, to standard output if no file is named.",
+)
+@all_option
+@json_option
+def fences_command(
+    file: str, filters: Filters, dot: str | None, everything: bool, as_json: bool
+) -> None:
+    """Timelines, points, states, errors and waiters."""
+    selection = _load(file, filters)
+    if dot == "-" and not as_json:
+        _echo(fences.dot(selection))
+        return
+    found = fences.document(selection)
+    if dot == "-":
+        found["dot"] = fences.dot(selection)
+    elif dot is not None:
+        if Path(dot).exists() and Path(file).exists() and Path(dot).samefile(file):
+            raise InputError(f"--dot {dot}: that is the trace itself")
+        with replace_file(Path(dot)) as out:
+            out.write(f"{fences.dot(selection)}\n".encode())
+    _show(found, fences.render, everything, as_json)
+
+
+@command.command("why")
+@file_argument
+@click.argument("target", nargs=-1, metavar="[JOB|FENCE]")
+@filter_options
+@all_option
+@json_option
+def why_command(
+    file: str, target: tuple[str, ...], filters: Filters, everything: bool, as_json: bool
+) -> None:
+    """Why a job or fence signalled when it did, or never did.
+
+    A job is a number, such as 12, and a fence is CONTEXT:SEQNO, such as 4:12. With neither, it
+    takes a job that hung or faulted, or else the slowest of those that the filters choose.
+    """
+    selection = _load(file, filters)
+    found = why.find(selection, " ".join(target) or None)
+    _show(why.document(why.Explainer(selection.run), found), why.render, everything, as_json)
+
+
+@command.command("critical-path")
+@file_argument
+@filter_options
+@all_option
+@json_option
+def critical_path_command(file: str, filters: Filters, everything: bool, as_json: bool) -> None:
+    """What set the length of the run, and each job's slack."""
+    _show(critical.document(_load(file, filters)), critical.render, everything, as_json)
+
+
+@command.command("check")
+@file_argument
+@filter_options
+@all_option
+@json_option
+def check_command(file: str, filters: Filters, everything: bool, as_json: bool) -> None:
+    """Look for broken invariants; exit with 1 if there are any.
+
+    They are: a job that ran before its dependency, fences out of order in a context, a fence that
+    never signalled, and priority inversion. What a capture merely lacks is no fault.
+    """
+    found = check.document(_load(file, filters))
+    _show(found, check.render, everything, as_json)
+    if not found["ok"]:
+        raise SystemExit(1)
+
+
+@command.command("diff")
+@click.argument("a")
+@click.argument("b")
+@filter_options
+@all_option
+@json_option
+def diff_command(a: str, b: str, filters: Filters, everything: bool, as_json: bool) -> None:
+    """Where the time moved between run A and run B."""
+    _show(diff.document(_load(a, filters), _load(b, filters)), diff.render, everything, as_json)
+
+
+def _load(file: str, filters: Filters) -> Selection:
+    return select(load_run(file), filters)
+
+
+def _show(
+    found: Document, render: Callable[[Document, bool], str], everything: bool, as_json: bool
+) -> None:
+    if as_json:
+        echo_json(found)
+    else:
+        _echo(render(found, everything))
+
+
+def _echo(text: str) -> None:
+    """A name from a trace may have characters that the terminal's encoding lacks."""
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,0 +1,69 @@
+"""Arithmetic on spans of time, each from its start up to but not including its end."""
+
+import bisect
+import operator
+from collections.abc import Iterable
+from typing import Generic, TypeVar
+
+from accelemu.tools.trace.model import Span
+
+T = TypeVar("T")
+
+
+class Track(Generic[T]):
+    """Labelled spans. Where two overlap, the one that began first keeps the time."""
+
+    __slots__ = ("_ends", "_spans")
+
+    def __init__(self, spans: Iterable[tuple[int, int, T]] = ()) -> None:
+        self._spans: list[tuple[int, int, T]] = []
+        self._ends: list[int] = []
+        for span in sorted(spans, key=operator.itemgetter(0)):
+            if self._ends and span[0] < self._ends[-1]:
+                span = self._ends[-1], span[1], span[2]
+            if span[0] < span[1]:
+                self._spans.append(span)
+                self._ends.append(span[1])
+
+    def __bool__(self) -> bool:
+        return bool(self._ends)
+
+    def split(self, start: int, end: int) -> list[tuple[int, int, T | None]]:
+        """Pieces that cover `start` to `end` exactly. Those with no label have None."""
+        pieces: list[tuple[int, int, T | None]] = []
+        spans = self._spans
+        for at in range(bisect.bisect_right(self._ends, start), len(spans)):
+            low, high, label = spans[at]
+            if low >= end or start >= end:
+                break
+            if low > start:
+                pieces.append((start, low, None))
+                start = low
+            if high > end:
+                high = end
+            pieces.append((start, high, label))
+            start = high
+        if start < end:
+            pieces.append((start, end, None))
+        return pieces
+
+
+def union(spans: Iterable[Span], start: int, end: int) -> list[Span]:
+    """The time within a window that any of `spans` covers, in order and with none touching."""
+    merged: list[Span] = []
+    reached = start
+    for low, high in sorted(spans):
+        if high > end:
+            high = end
+        if high <= reached or low >= high:
+            continue
+        if merged and low <= reached:
+            merged[-1] = merged[-1][0], high
+        else:
+            merged.append((low if low > start else start, high))
+        reached = high
+    return merged
+
+
+def length(spans: Iterable[Span]) -> int:
+    return sum(end - start for start, end in spans)

@@ -1,0 +1,250 @@
+"""`accelemu trace summary`: who was busy, who was idle and why, and how long jobs took."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from accelemu.tools.trace.causes import IDLE_CAUSES, Cause
+from accelemu.tools.trace.chain import Chains
+from accelemu.tools.trace.documents import Document, about, at, us
+from accelemu.tools.trace.idle import Idle, Idleness
+from accelemu.tools.trace.model import Client, Engine, Job, Op, Partition, Ring, Span
+from accelemu.tools.trace.overlap import MOST_LANES, depth, overlaps, traffic
+from accelemu.tools.trace.reader import bulk_allocation
+from accelemu.tools.trace.selection import Selection
+from accelemu.tools.trace.spans import length, union
+
+_GBPS = 1000
+"""One byte a picosecond."""
+
+
+def summarise(selection: Selection, chains: Chains | None = None) -> Document:
+    with bulk_allocation():
+        return _Summary(selection, chains or Chains(selection.run)).document()
+
+
+class _Summary:
+    def __init__(self, selection: Selection, chains: Chains) -> None:
+        self._selection = selection
+        self._run = selection.run
+        self._window = selection.start, selection.end
+        self._length = selection.end - selection.start
+        self._idleness = Idleness(chains)
+        self._phases = chains.phases
+        self._ops = {engine: selection.ops(engine) for engine in selection.engines}
+        self._busy = {engine: self._union(_spans(ops)) for engine, ops in self._ops.items()}
+
+    def document(self) -> Document:
+        run, jobs, title = self._run, self._selection.jobs, self._run.title
+        rings: dict[Ring, list[Job]] = {}
+        clients: dict[Client, list[Job]] = {}
+        for job in jobs:
+            rings.setdefault(job.ring, []).append(job)
+            if job.client is not None:
+                clients.setdefault(job.client, []).append(job)
+        chosen = set(jobs)
+        partitions = [p for p in run.partitions.values() if not chosen.isdisjoint(p.jobs)]
+        complete = sum(job.complete for job in jobs)
+        return {
+            "trace": about(run),
+            "window": {
+                "start_us": at(run, self._window[0]),
+                "end_us": at(run, self._window[1]),
+                "length_us": us(self._length),
+            },
+            "jobs": {
+                "total": len(jobs),
+                "complete": complete,
+                "incomplete": len(jobs) - complete,
+                "failed": sum(job.failed for job in jobs),
+                **_latencies(jobs),
+            },
+            "engines": {title(engine): self._engine(engine) for engine in self._ops},
+            "overlap": self._overlap(),
+            "memory": self._memory([op for ops in self._ops.values() for op in ops]),
+            "rings": {title(ring): self._ring(ring, each) for ring, each in rings.items()},
+            "partitions": {title(each): self._partition(each, chosen) for each in partitions},
+            "clients": {
+                str(client): self._client(client, each) for client, each in clients.items()
+            },
+            "incidents": [
+                {"at_us": at(run, note.time), "kind": note.kind, "text": note.text}
+                for note in run.notes
+                if note.kind in ("fault", "hang", "reset", "misuse")
+                and self._selection.in_time(note.time, note.time)
+            ],
+        }
+
+    def _engine(self, engine: Engine) -> Document:
+        busy = length(self._busy[engine])
+        return {
+            "kind": engine.kind,
+            "commands": len(self._ops[engine]),
+            **self._busy_and_idle(busy, self._idleness.of_engine(engine, *self._window)),
+            **self._memory(self._ops[engine]),
+        }
+
+    def _ring(self, ring: Ring, jobs: list[Job]) -> Document:
+        busy = self._running(jobs)
+        return {
+            "policy": ring.policy or None,
+            "credit_limit": ring.credit_limit or None,
+            "inferred": any(job.inferred for job in jobs),
+            **self._busy_and_idle(busy, self._idleness.of_ring(ring, *self._window)),
+            **self._load(jobs),
+        }
+
+    def _partition(self, partition: Partition, chosen: set[Job]) -> Document:
+        jobs = [job for job in dict.fromkeys(partition.jobs) if job in chosen]
+        rings, running = {job.ring.name for job in jobs}, self._phases.running
+        tenures = [each for each in partition.tenures if each.tenant in rings]
+        held = [(each.start, self._run.end if each.end is None else each.end) for each in tenures]
+        loads = [(each.start, each.start + each.switch) for each in tenures]
+        busy = 0
+        for ring in rings:  # A job that was preempted may have gone on in another partition.
+            own = [span for span, each in zip(held, tenures, strict=True) if each.tenant == ring]
+            work = [span for job in jobs if job.ring.name == ring for span in running(job)]
+            busy += self._time(own) + self._time(work) - self._time(own + work)
+        return {
+            "busy_us": us(busy),
+            "busy_fraction": self._share(busy),
+            "held_us": us(self._time(held)),
+            "reconfiguration_us": us(self._time(loads)),
+            "switches": sum(bool(self._union([load])) for load in loads),
+            "tenants": sorted(rings),
+            **self._load(jobs),
+        }
+
+    def _client(self, client: Client, jobs: list[Job]) -> Document:
+        busy = self._running(jobs)
+        by_engine: dict[Engine, list[Op]] = {}
+        for job in jobs:
+            for op in job.ops:
+                by_engine.setdefault(op.engine, []).append(op)
+        return {
+            "id": client.id,
+            "pid": client.pid,
+            "name": client.name,
+            "busy_us": us(busy),
+            "busy_fraction": self._share(busy),
+            "engines_us": {
+                self._run.title(engine): us(self._time(_spans(ops)))
+                for engine, ops in by_engine.items()
+                if engine in self._ops
+            },
+            **self._load(jobs),
+        }
+
+    def _load(self, jobs: list[Job]) -> Document:
+        """What rings, partitions and clients all report of their jobs."""
+        run, (start, end) = self._run, self._window
+        known = [job for job in jobs if job.complete or run.exact]
+        queued = [
+            (job.queued, run.last_seen(job) if job.run is None else job.run)
+            for job in known
+            if job.queued is not None
+        ]
+        in_ring = [(job.run, run.last_seen(job)) for job in known if job.run is not None]
+        ops = [
+            op
+            for job in jobs
+            for op in job.ops
+            if op.end >= start and op.start <= end and op.engine in self._ops
+        ]
+        return {
+            "jobs": len(jobs),
+            "queue_depth": dict(zip(("mean", "max"), depth(queued, start, end), strict=True)),
+            "ring_depth": dict(zip(("mean", "max"), depth(in_ring, start, end), strict=True)),
+            **_latencies(jobs),
+            **self._memory(ops),
+        }
+
+    def _busy_and_idle(self, busy: int, intervals: Iterable[Idle]) -> Document:
+        causes = dict.fromkeys(IDLE_CAUSES, 0)
+        awaited: Counter[str] = Counter()
+        for start, end, cause, on in intervals:
+            causes[cause] += end - start
+            if cause is Cause.CONTROL_BLOCKED:
+                awaited[on] += end - start
+        if self._selection.filters.chooses_jobs:
+            causes[Cause.OTHER_JOBS] = self._length - busy - sum(causes.values())
+        return {
+            "busy_us": us(busy),
+            "busy_fraction": self._share(busy),
+            "idle_us": us(self._length - busy),
+            "idle_causes_us": {cause.value: us(time) for cause, time in causes.items()},
+            "blocked_on_us": {name: us(time) for name, time in awaited.most_common()},
+        }
+
+    def _memory(self, ops: Sequence[Op]) -> Document:
+        moved, peak = traffic(ops, *self._window)
+        return {
+            "ddr_bytes": moved,
+            "mean_gbps": self._share(moved) * _GBPS,
+            "peak_gbps": peak * _GBPS,
+            "scratchpad_peak_bytes": max((op.scratch_top for op in ops), default=0),
+        }
+
+    def _overlap(self) -> Document:
+        """Rings stand in for engines where the trace has none."""
+        lanes = {self._run.title(engine): busy for engine, busy in self._busy.items() if busy}
+        kinds: dict[str, list[Span]] = {}
+        for engine, busy in self._busy.items():
+            if busy:
+                kinds.setdefault(engine.kind or engine.name, []).extend(busy)
+        if not self._run.engines:
+            for job in self._selection.jobs:
+                lanes.setdefault(self._run.title(job.ring), []).extend(self._phases.running(job))
+            lanes = {name: busy for name, spans in lanes.items() if (busy := self._union(spans))}
+        return {
+            "engines": self._combinations(lanes),
+            "kinds": self._combinations({kind: self._union(each) for kind, each in kinds.items()}),
+        }
+
+    def _combinations(self, lanes: dict[str, list[Span]]) -> list[Document] | None:
+        if len(lanes) > MOST_LANES:
+            return None
+        found = overlaps(lanes, self._window[0])
+        return [{"of": list(names), "time_us": us(time)} for names, time in found.items()]
+
+    def _running(self, jobs: Iterable[Job]) -> int:
+        return self._time([span for job in jobs for span in self._phases.running(job)])
+
+    def _union(self, spans: Iterable[Span]) -> list[Span]:
+        return union(spans, *self._window)
+
+    def _time(self, spans: Iterable[Span]) -> int:
+        return length(self._union(spans))
+
+    def _share(self, amount: int) -> float:
+        return amount / self._length if self._length else 0.0
+
+
+def _spans(ops: Iterable[Op]) -> list[Span]:
+    return [(op.start, op.end) for op in ops]
+
+
+def _latencies(jobs: Iterable[Job]) -> Document:
+    """Of the jobs whose whole life is known and that ran."""
+    totals, waits, runs = [], [], []
+    for job in jobs:
+        if job.start is not None and job.end is not None and job.complete:
+            first = job.first
+            totals.append((job.finish or job.end) - first)
+            waits.append(job.start - first)
+            runs.append(job.end - job.start)
+    return {
+        "latency_us": _percentiles(totals),
+        "wait_us": _percentiles(waits),
+        "run_us": _percentiles(runs),
+    }
+
+
+def _percentiles(times: list[int]) -> Document | None:
+    """By nearest rank, so each is the time of some job."""
+    if not times:
+        return None
+    times.sort()
+    ranks = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+    found = {name: us(times[math.ceil(len(times) * p / 100) - 1]) for name, p in ranks.items()}
+    return found | {"mean": us(sum(times) / len(times))}
