@@ -8,6 +8,7 @@ VRAM is counted and not laid out, as paging makes fragmentation harmless.
 
 import errno
 import itertools
+from collections.abc import Iterable
 from typing import Protocol
 
 import attrs
@@ -39,8 +40,10 @@ class User(Protocol):
     @property
     def busy(self) -> bool: ...
 
-    def mark_evicted(self, placement: "Placement") -> None:
-        """Let no new job in until `Vram.validate` has seen the buffer (EVICT-2)."""
+    def set_evicted(self, placement: "Placement", evicted: bool) -> None:
+        """While any buffer is marked, it must call `Vram.validate` before it takes a job."""
+
+    def next_evicted(self) -> "Placement | None": ...
 
     async def quiesce(self, caller: Sleeper) -> None:
         """Wait for the jobs that have fences, and preempt those that have none."""
@@ -64,10 +67,14 @@ class Placement:
     """It belongs in VRAM, and is elsewhere or on the move."""
     users: dict[User, None] = attrs.Factory(dict)
 
+    @property
+    def busy(self) -> bool:
+        return not self.resv.is_idle() or any(user.busy for user in self.users)
+
     def eviction_order(self) -> tuple[bool, int]:
         """Idle buffers first, and of those the least recently used."""
         last_use = max((user.last_submit for user in self.users), default=0)
-        return any(user.busy for user in self.users), max(last_use, self.created)
+        return self.busy, max(last_use, self.created)
 
 
 class Vram:
@@ -80,6 +87,7 @@ class Vram:
         self._sim = bus.sim
         self._rate = config.move_gb_per_s
         self._resident: dict[Placement, None] = {}
+        self._moving: Placement | None = None
         self._lock = Mutex(bus.sim, f"the VRAM of {bus.name}")
         self._moves = fences.timeline("accelemu", "move") if self.size else None
         self._move_seqnos = itertools.count(1)
@@ -100,7 +108,7 @@ class Vram:
         """Put a new buffer that fits into VRAM, evicting others if need be."""
         await self._lock.acquire(owner := _Holder(caller.pid))
         try:
-            await self._make_room(len(placement.memory), None, caller)
+            await self._make_room(len(placement.memory), self._resident, caller)
             self._relocate(placement, to_vram=True)
         finally:
             self._lock.release(owner)
@@ -111,33 +119,44 @@ class Vram:
             self._resident.pop(placement, None)
             placement.address = None
 
-    async def validate(self, placement: Placement, user: User, caller: Sleeper) -> None:
-        """Bring a buffer back for `user`. It stays out if only `user`'s others could make room."""
+    async def validate(self, user: User, caller: Sleeper) -> None:
+        """Before a submit: bring back what `user` lost, if that needs no job to end (EVICT-2).
+
+        Whatever stays out is used from system memory. So a submit waits for other clients only
+        while one of its own buffers is on the move.
+        """
+        if self._lock.owner is not None and not (self._moving and user in self._moving.users):
+            return
         await self._lock.acquire(owner := _Holder(caller.pid))
-        try:
-            size = len(placement.memory)
-            if not placement.in_vram and await self._make_room(size, user, caller):
-                await self._move(placement, caller, to_vram=True)
+        try:  # Held throughout, or two users could evict each other's buffers for ever.
+            while placement := user.next_evicted():
+                size = len(placement.memory)
+                others = [each for each in self._resident if user not in each.users]
+                if not placement.in_vram and self._would_fit(size, others):
+                    idle = [each for each in others if not each.busy]
+                    if placement.busy or not self._would_fit(size, idle):
+                        return  # The next submit tries again.
+                    await self._make_room(size, idle, caller)
+                    await self._move(placement, caller, to_vram=True)
+                user.set_evicted(placement, False)
         finally:
             self._lock.release(owner)
 
-    async def _make_room(self, size: int, spare: User | None, caller: Sleeper) -> bool:
-        if self.used + size <= self.size:
-            return True
-        victims = [each for each in self._resident if spare not in each.users]
-        if self.used - sum(len(each.memory) for each in victims) + size > self.size:
-            return False
-        for victim in sorted(victims, key=Placement.eviction_order):
-            if self.used + size > self.size:
-                await self._move(victim, caller, to_vram=False)
-        return True
+    def _would_fit(self, size: int, victims: Iterable[Placement]) -> bool:
+        return self.used - sum(len(each.memory) for each in victims) + size <= self.size
+
+    async def _make_room(self, size: int, victims: Iterable[Placement], caller: Sleeper) -> None:
+        if self.used + size > self.size:
+            for victim in sorted(victims, key=Placement.eviction_order):
+                if self.used + size > self.size:
+                    await self._move(victim, caller, to_vram=False)
 
     async def _move(self, placement: Placement, caller: Sleeper, *, to_vram: bool) -> None:
         """EVICT-1. A VM that maps the buffer meanwhile sees `displaced`, and marks it itself."""
         began, stopped = self._sim.now, list(placement.users)
-        placement.displaced = True
+        placement.displaced, self._moving = True, placement
         for user in stopped:
-            user.mark_evicted(placement)
+            user.set_evicted(placement, True)
         try:
             for user in stopped:
                 await user.quiesce(caller)
@@ -145,7 +164,7 @@ class Vram:
             if placement.address is not None:
                 await self._copy(placement, self._sim.now - began, to_vram=to_vram)
         finally:
-            placement.displaced = not placement.in_vram
+            placement.displaced, self._moving = not placement.in_vram, None
             for user in stopped:
                 user.resume()
 

@@ -34,7 +34,7 @@ class Buffer(GemObject):
 
     @property
     def active(self) -> bool:
-        return not self.resv.is_idle() or any(vm.busy for vm in self.placement.users)
+        return self.placement.busy
 
     def mmap_offset(self) -> int:
         self._check_mappable()

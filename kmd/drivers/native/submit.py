@@ -89,7 +89,8 @@ async def _wait_until_ready(
                 raise OSError(errno.EINVAL, "a long-running VM has no implicit sync")
             batch = [Syncs(client, caller, submit.syncs, {}) for submit in submits]
             await wait_inside_ioctl(batch, caller)
-        await group.vm.validate(caller)
+        if group.vm.gpuvm.evicted:
+            await client.device.vram.validate(group.vm, caller)
     finally:
         group.put()
 

@@ -127,19 +127,16 @@ class Vm(Kref):
 
     # Eviction: this is a `kmd.mm.vram.User`.
 
-    async def validate(self, caller: Sleeper) -> None:
-        """Bring back what was evicted (EVICT-2). Submit without awaiting anything after this."""
-        while self.gpuvm.evicted:
-            buffer, link = next(iter(self.gpuvm.evicted.items()))
-            await self.device.vram.validate(buffer.placement, self, caller)
-            link.set_evicted(False)
-
     @property
     def busy(self) -> bool:
         return bool(self._fences()) or any(ring.has_work for ring in self._preemptible_rings())
 
-    def mark_evicted(self, placement: Placement) -> None:
-        self._links[placement].set_evicted(True)
+    def set_evicted(self, placement: Placement, evicted: bool) -> None:
+        if link := self._links.get(placement):  # It may have been unmapped during its move.
+            link.set_evicted(evicted)
+
+    def next_evicted(self) -> Placement | None:
+        return next((buffer.placement for buffer in self.gpuvm.evicted), None)
 
     async def quiesce(self, caller: Sleeper) -> None:
         for fence in self._fences():

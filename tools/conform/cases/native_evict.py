@@ -82,6 +82,23 @@ async def more_than_fits(t: Target) -> None:
         await client.memory(17, VRAM)
 
 
+@case("EVICT-2", overrides=SMALL)
+async def blocked_job_stalls_no_other_submit(t: Target) -> None:
+    """A client whose buffer cannot come back yet runs without it, and gets it back later."""
+    evicted, blocked, rival = [await native(t) for _ in range(3)]
+    await evicted.bind(map_op(await evicted.numbered(12, 5, VRAM), FREE))
+    await blocked.bind(map_op(await blocked.memory(12, VRAM), FREE))
+    gate = await t.gate(blocked.sys)
+    await blocked.start(after=[gate.fd])
+    expect_equal((await evicted.peek(FREE), await _in_vram(evicted)), (5, "0"), "word and VRAM")
+    async with t.blocked(lambda: rival.memory(12, VRAM)) as allocation:
+        expect_equal(await evicted.peek(FREE), 5, "the word, while another call waits to evict")
+        await gate.signal()
+        await allocation.result()
+    await evicted.peek(FREE)
+    expect_equal(await _in_vram(evicted), "48 KiB", "the client's VRAM in the end")
+
+
 @case("IOCTL-3", overrides=SMALL)
 async def eviction_can_be_interrupted(t: Target) -> None:
     """A signal ends the wait to evict with EINTR, and the same call then succeeds."""

@@ -34,7 +34,7 @@ ONE_SLOT = {"queues.slots": 1, "queues.quantum_us": 1000, "recovery.timeout_ms":
 ENTRIES = 4
 
 
-class _UserQueue:
+class UserQueue:
     """The group of a client that was opened with one user queue."""
 
     def __init__(self, client: Native, ring: Bytes, status: Bytes, doorbell: Bytes) -> None:
@@ -60,7 +60,7 @@ class _UserQueue:
         return await client.export_fence(done)
 
 
-async def _user_queue(t: Target) -> _UserQueue:
+async def user_queue(t: Target) -> UserQueue:
     flags = abi.DRM_ACCELEMU_QUEUE_USER
     client = await native(t, long_running=True, flags=flags, ring_entries=ENTRIES)
     at = await client.call(abi.DRM_IOCTL_ACCELEMU_USERQ_MAP, group_handle=client.group)
@@ -68,7 +68,7 @@ async def _user_queue(t: Target) -> _UserQueue:
     ring = await client.sys.mmap(client.fd, size, at.ring_offset)
     status = await client.sys.mmap(client.fd, PAGE, at.status_offset, prot=mmap.PROT_READ)
     doorbell = await client.sys.mmap(client.fd, PAGE, at.doorbell_offset)
-    return _UserQueue(client, ring.data, status.data, doorbell.data)
+    return UserQueue(client, ring.data, status.data, doorbell.data)
 
 
 @case("UQ-1", "SCHED-2", overrides=ONE_SLOT)
@@ -127,7 +127,7 @@ async def long_running_work_cannot_block_fences(t: Target) -> None:
 @case("UQ-1")
 async def doorbell_submits(t: Target) -> None:
     """A user queue runs what is rung, round its ring and round again, with no system call."""
-    queue = await _user_queue(t)
+    queue = await user_queue(t)
     for _ in range(3):
         for _ in range(ENTRIES):
             queue.push(src=DATA, dst=DATA, value=1)
@@ -141,7 +141,7 @@ async def doorbell_submits(t: Target) -> None:
 @case("UQ-2", overrides=ONE_SLOT)
 async def doorbell_without_a_slot(t: Target) -> None:
     """A doorbell for a ring that is off its slot is not lost."""
-    queues = [await _user_queue(t) for _ in range(3)]
+    queues = [await user_queue(t) for _ in range(3)]
     for _ in range(2):
         for queue in queues:
             queue.push(delay=MS, src=DATA, dst=DATA, value=1)
@@ -152,7 +152,7 @@ async def doorbell_without_a_slot(t: Target) -> None:
 @case("UQ-3")
 async def user_queue_meets_syncobjs(t: Target) -> None:
     """A signal covers the entries before it, and a wait holds back only those after it."""
-    queue = await _user_queue(t)
+    queue = await user_queue(t)
     client, gate = queue.client, await t.gate(queue.client.sys)
     queue.push(delay=MS, dst=DATA, value=1)
     first = await queue.fence()
@@ -171,7 +171,7 @@ async def user_queue_meets_syncobjs(t: Target) -> None:
 @case("UQ-3", "IOCTL-4")
 async def queue_pages_are_protected(t: Target) -> None:
     """Userspace cannot write the count that fences follow, nor map another file's queue."""
-    client = (await _user_queue(t)).client
+    client = (await user_queue(t)).client
     at = await client.call(abi.DRM_IOCTL_ACCELEMU_USERQ_MAP, group_handle=client.group)
     with expect_errno(errno.EPERM):
         await client.sys.mmap(client.fd, PAGE, at.status_offset)
@@ -185,7 +185,7 @@ async def queue_pages_are_protected(t: Target) -> None:
 @case("INC-12", "UQ-3", "FENCE-17", overrides=ONE_SLOT)
 async def user_queue_fences_always_end(t: Target) -> None:
     """A hang, a malformed entry or a wild doorbell each end the fence, with nobody waiting."""
-    hung, malformed, wild = queues = [await _user_queue(t) for _ in range(3)]
+    hung, malformed, wild = queues = [await user_queue(t) for _ in range(3)]
     hung.push(poll=NEVER)
     fences = [await hung.fence()]
     malformed.push(CODE + 8)
