@@ -166,7 +166,8 @@ class _Log:
             thread, kind = (
                 ("hmx", "matrix") if number == _HMX_THREAD else (f"hvx{number}", "vector")
             )
-            transfers, compute = [], []
+            transfers: list[_Span] = []
+            compute: list[_Span] = []
             for span in self._pair(marks):
                 op = batch.ops[max(0, bisect.bisect(starts, span.start) - 1)] if starts else None
                 span = span._replace(label=f"{op.name} {span.label}" if op else span.label)

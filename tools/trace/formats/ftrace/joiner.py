@@ -180,7 +180,8 @@ class Joiner:
         job.dependencies.append(Dependency(line, fence, None))
 
     def _old_done(self, line: Line) -> None:
-        self._end(self._by_pointer.pop(line.fields[0], None) or self._new(line), line)
+        job = self._by_pointer.pop(line.fields[0], None)
+        self._end(job or self._new(line), line)
 
     # The drivers' own events.
 

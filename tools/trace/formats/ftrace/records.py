@@ -42,8 +42,6 @@ class _Story:
         }
         for job in joiner.jobs:
             self._tell_job(job)
-        for jobs in rings.values():
-            self._tell_credit_stalls(jobs)
         for line in joiner.fence_lines:
             self._tell_fence(line)
         for pid, name in self._tasks.items():
@@ -136,7 +134,7 @@ class _Story:
         if job.fence[0] - 1 <= target[0] <= job.fence[0]:
             return None
         other = self._joiner.by_fence.get(short(target))
-        signal = self._joiner.signals.get(short(target)) or (other and other.done)
+        signal = self._joiner.signals.get(short(target)) or (other.done if other else None)
         if other is not None and (other.dev, other.ring) == (job.dev, job.ring):
             target, signal = (target[0] - 1, target[1]), other.run
         if signal is None:
@@ -162,31 +160,6 @@ class _Story:
                 credits[job] = max(1, count - level)
             level, since = count, line.time
         return credits
-
-    def _tell_credit_stalls(self, jobs: list[Job]) -> None:
-        """Linux has no event for these. A job is taken to have lacked credits if it was ready, did
-        not fit under the most that its ring ever held, and ran only after another job had ended.
-        """
-        ran = sorted(((job.run, job) for job in jobs if job.run), key=lambda pair: pair[0][:2])
-        ends = sorted(job.done[:2] for job in jobs if job.done)
-        limit = max((job.counts["run"][1] for _, job in ran if "run" in job.counts), default=0)
-        for (before, ahead), (run, job) in itertools.pairwise(ran):
-            if job.queue is None or "run" not in ahead.counts or job.dependencies:
-                continue
-            ready = _later(job.queue, before)
-            held = job.counts.get("queue") if ready is job.queue else ahead.counts["run"]
-            credits = self._credits.get(job, 1)
-            freed = bisect.bisect(ends, run[:2]) > bisect.bisect(ends, ready[:2])
-            if held and freed and held[1] + credits > limit:
-                self._tell(
-                    ready._replace(number=ready.number + 1),
-                    "drm_sched_job_no_credits",
-                    job=self._ids[job],
-                    dev=job.dev,
-                    ring=job.ring,
-                    credits=credits,
-                    available=limit - held[1],
-                )
 
     def _tell_fence(self, line: Line) -> None:
         context, seqno = self._wide(fence_of(line))
