@@ -75,19 +75,22 @@ class Profile:
                 raise InputError(f"{self.origin}: '{key}' is missing")
         return cls(**values)
 
-    def validate(self, sections: Iterable[type[Section]]) -> None:
-        """Refuse any figure that `sections` lack, miss or find out of range."""
+    def checked(self, sections: Iterable[type[Section]]) -> "Profile":
+        """This profile with every figure of `sections`, in their order, defaults included.
+
+        Refuses any figure that they lack, miss or find out of range.
+        """
         sections = list(sections)
-        known = [
-            f"{cls.TABLE}.{field.name}"
-            for cls in sections
-            for field in attrs.fields(cls)  # type: ignore[arg-type]
-        ]
+        known = keys_of(sections)
         for key in self.figures:
             if key not in known:
                 raise InputError(f"{self.origin}: unknown key '{key}'; {did_you_mean(key, known)}")
+        figures = {}
         for cls in sections:
-            self.section(cls)
+            for name, value in attrs.asdict(self.section(cls)).items():  # type: ignore[arg-type]
+                key = f"{cls.TABLE}.{name}"
+                figures[key] = self.figures.get(key, Figure(value, source="default"))
+        return attrs.evolve(self, figures=figures)
 
     def override(self, values: Mapping[str, Value]) -> "Profile":
         """A copy with some figures replaced, and marked as assumed."""
@@ -113,6 +116,25 @@ class Profile:
         else:
             return value
         raise InputError(f"{self.origin}: '{key}' must be {wanted}, not {value!r}")
+
+
+def keys_of(sections: Iterable[type[Section]]) -> list[str]:
+    fields = ((cls.TABLE, attrs.fields(cls)) for cls in sections)  # type: ignore[arg-type]
+    return [f"{table}.{field.name}" for table, each in fields for field in each]
+
+
+def parse_value(text: str) -> Value:
+    """A value typed on the command line: a number or a truth value if it reads as one."""
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return int(text, 16 if text.lower().startswith("0x") else 10)
+    except ValueError:
+        pass
+    try:
+        return float(text) if math.isfinite(float(text)) else text
+    except ValueError:
+        return text
 
 
 def builtin_profiles() -> list[str]:

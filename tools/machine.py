@@ -6,10 +6,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import attrs
-
 from accelemu.firmware.control.unit import BootOptions, Op
-from accelemu.firmware.profile import DEFAULT_DEVICE, Profile, Value, load_profile
+from accelemu.firmware.profile import DEFAULT_DEVICE, Profile, Value, keys_of, load_profile
 from accelemu.firmware.sim import open_simulator
 from accelemu.kmd import Policy
 from accelemu.kmd.fence import sw_sync
@@ -102,12 +100,10 @@ def load_profiles(
         for device in devices or (DEFAULT_DEVICE,)
     ]
     for key, value in (overrides or {}).items():
-        takers = [at for at, profile in enumerate(profiles) if key in _keys(profile)]
+        takers = [at for at, profile in enumerate(profiles) if key in keys_of(sections_of(profile))]
         for at in takers or [0]:
             profiles[at] = profiles[at].override({key: value})
-    for profile in profiles:
-        profile.validate(sections_of(profile))
-    return profiles
+    return [profile.checked(sections_of(profile)) for profile in profiles]
 
 
 @contextlib.asynccontextmanager
@@ -145,11 +141,3 @@ async def open_machine(
                 machine.set_policy(policy)
             await machine.boot()
             yield machine
-
-
-def _keys(profile: Profile) -> set[str]:
-    return {
-        f"{section.TABLE}.{field.name}"
-        for section in sections_of(profile)
-        for field in attrs.fields(section)  # type: ignore[arg-type]
-    }

@@ -49,14 +49,19 @@ class Device:
         quantise `b`. `out` is the result's type, `fp32` or `int32` by default. `tile` is M, K, N.
         """
         a, b = np.asarray(a), np.asarray(b)
-        spec = specify(a, b, self.matmul_type(a, b, dtype), weights, out, tile)
+        spec = specify(a, b, self.matmul_type(dtype, a, b), weights, out, tile)
         return await self._matmul(spec, a, b)
 
-    def matmul_type(self, a: Array, b: Array, dtype: str | None) -> str:
+    async def noop(self, jobs: int = 1) -> None:
+        """Launch jobs that do nothing, back to back, and wait for the last."""
+        raise InputError(f"{self.name} has no job that does nothing")
+
+    def matmul_type(self, dtype: str | None, *matrices: Array) -> str:
         """The arithmetic that `matmul` would use. Two int8 matrices get int8 by default."""
         if not self.MATMUL_TYPES:
             raise InputError(f"{self.name} has no matmul")
-        if dtype is None and a.dtype == b.dtype == np.int8 and "int8" in self.MATMUL_TYPES:
+        integers = {matrix.dtype for matrix in matrices} == {np.dtype(np.int8)}
+        if dtype is None and integers and "int8" in self.MATMUL_TYPES:
             return "int8"
         return choose("dtype", dtype, self.MATMUL_TYPES, f"on {self.name}")
 

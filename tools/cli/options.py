@@ -1,13 +1,12 @@
 """Options that mean the same in every subcommand, and the parsing of their values."""
 
 import json
-import math
 from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from accelemu.firmware.profile import DEFAULT_DEVICE, Value
+from accelemu.firmware.profile import DEFAULT_DEVICE, Value, parse_value
 from accelemu.uapi.errors import InputError
 
 device_option = click.option(
@@ -51,20 +50,7 @@ def parse_pairs(option: str, items: Iterable[str]) -> dict[str, str]:
 
 def parse_values(option: str, items: Iterable[str]) -> dict[str, Value]:
     """As `parse_pairs`, with each value that reads as a number or a truth value made one."""
-    return {key: _parse_value(text) for key, text in parse_pairs(option, items).items()}
-
-
-def _parse_value(text: str) -> Value:
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    try:
-        return int(text, 16 if text.lower().startswith("0x") else 10)
-    except ValueError:
-        pass
-    try:
-        return float(text) if math.isfinite(float(text)) else text
-    except ValueError:
-        return text
+    return {key: parse_value(text) for key, text in parse_pairs(option, items).items()}
 
 
 def echo_json(document: Any) -> None:

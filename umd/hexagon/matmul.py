@@ -29,7 +29,8 @@ def emit_matmul(
     """Record `c = a @ b`, given the addresses of `plan.pack_a`, `plan.pack_b` and the result.
 
     `workspace` is m x n partial sums, if `plan.needs_workspace`. `beside` may record other work
-    to run after each HMX push and before its pop; it must leave thread 0's DMA ring alone.
+    to run after each HMX push and before its pop; it must leave thread 0's DMA ring alone, and may
+    find the others flushed.
     """
     cb.require(plan.target.vtcm_base, plan.vtcm_bytes)
     with cb.loop(plan.parts) as part:
@@ -153,6 +154,7 @@ class _HmxKernel(_Kernel):
         cb.label("a_prep")
         blocks = cb.let(ceil_div(rows, TILE) * across)
         with cb.fork(threads) as thread:
+            cb.dma_flush()  # Work recorded `beside` may have entries that our pops would retire.
             fetch(thread)
             with cb.loop(thread, blocks, threads) as block:
                 fetch(cb.let(block + threads))

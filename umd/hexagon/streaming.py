@@ -44,16 +44,19 @@ def emit_alone(cb: HexagonBuilder, kernel: Stepped) -> None:
 
 
 class SoftmaxKernel:
-    """Along each row of an m x n float32 matrix, with input and output double-buffered."""
+    """Along each row of an m x n float32 matrix, with input and output double-buffered.
+
+    It takes about `steps` steps if that is given and VTCM allows, and else as many as suit it.
+    """
 
     def __init__(
-        self, target: Target, m: int, n: int, src: Word, dst: Word, *, ring: int = 0
+        self, target: Target, m: int, n: int, src: Word, dst: Word, *, ring: int = 0, steps: int = 0
     ) -> None:
         self._target, self._m, self._n = target, m, n
         self._src, self._dst, self._ring = src, dst, ring
         row_bytes = 4 * n
         room = (target.vtcm_bytes - 5 * REGION_ALIGNMENT) // (4 * row_bytes + 4)
-        wanted = max(_STEP_BYTES // row_bytes, target.threads)
+        wanted = max(ceil_div(m, steps) if steps else _STEP_BYTES // row_bytes, target.threads)
         self._rows = rows = max(min(m, room, wanted, _LONGEST_TRANSFER // row_bytes), 1)
         self.steps: int = ceil_div(m, rows)
         arena = Arena(target.vtcm_base)

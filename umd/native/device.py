@@ -16,6 +16,7 @@ import trio
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi, ffi, request_struct
 from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls
+from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.device import Device
 from accelemu.umd.matmul import Array
 from accelemu.umd.native.addresses import AddressAllocator
@@ -140,6 +141,14 @@ class NativeDevice(Device):
 
     async def timeline(self) -> Timeline:
         return Timeline(self, (await self.ioctl(abi.DRM_IOCTL_SYNCOBJ_CREATE)).handle)
+
+    async def noop(self, jobs: int = 1) -> None:
+        cb, stream = CommandBuilder(), await self._operator_stream()
+        cb.nop()
+        code = bytes(cb)
+        for _ in range(jobs):
+            await stream.launch(code, name="noop")
+        await stream.synchronize()
 
     # The rest serves buffers, streams and the family's operators.
 

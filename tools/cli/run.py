@@ -1,0 +1,185 @@
+"""`accelemu run`: a workload or a user's script on a freshly booted machine."""
+
+import contextlib
+import functools
+import shutil
+import sys
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+import numpy as np
+import trio
+
+from accelemu.firmware.profile import Value
+from accelemu.firmware.sim import DeadlockError, VirtualClock
+from accelemu.tools.cli import options
+from accelemu.tools.machine import load_profiles, open_machine
+from accelemu.tools.run import report
+from accelemu.tools.run.activity import Activity
+from accelemu.tools.run.arrays import check_writable, load_array, save_arrays
+from accelemu.tools.run.parameters import bind_parameters, parameters_of
+from accelemu.tools.run.request import Outcome, Request
+from accelemu.tools.run.script import line_in, load_script, outcome_of, script_traceback
+from accelemu.tools.workloads import load_workload, workload_names
+from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.umd import JobError
+
+Body = Callable[[Request], Awaitable[Outcome]]
+
+
+class _RunCommand(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Workloads"):
+            formatter.write_dl([(name, _describe(name)) for name in workload_names()])
+
+
+def _pairs(flag: str, name: str, metavar: str, help_: str) -> Callable[[Any], Any]:
+    def parse(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+        return options.parse_pairs(flag, items)
+
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=parse, help=help_)
+
+
+@click.command("run", cls=_RunCommand)
+@click.argument("target", metavar="WORKLOAD|SCRIPT.py|CAPTURE")
+@_pairs("-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main.")
+@_pairs("--in", "inputs", "NAME=FILE.npy", "An input array.")
+@_pairs("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
+@click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace.")
+@click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
+@options.device_option
+@options.set_option
+@options.seed_option
+@options.json_option
+def command(
+    target: str,
+    parameters: dict[str, str],
+    inputs: dict[str, str],
+    outputs: dict[str, str],
+    trace: Path | None,
+    timing_only: bool,
+    devices: tuple[str, ...],
+    overrides: dict[str, Value],
+    seed: int,
+    as_json: bool,
+) -> None:
+    """Run a built-in workload, or a script that defines `async def main(machine)`."""
+    profiles = load_profiles(devices, overrides)
+    _check_paths([target, *devices, *inputs.values()], outputs, trace, timing_only)
+    activity = Activity()
+    heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
+
+    async def boot(body: Body, arrays: Mapping[str, Any]) -> Outcome:
+        async with open_machine(
+            *profiles, seed=seed, trace=trace, timing_only=timing_only, sinks=[activity]
+        ) as machine:
+            return await body(Request(machine, activity, arrays, np.random.default_rng(seed)))
+
+    try:
+        # With --json, whatever a script prints must stay out of the document.
+        with (
+            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
+            _load(target, parameters, inputs, outputs) as body,
+        ):
+            arrays = {name: load_array(name, Path(path)) for name, path in inputs.items()}
+            outcome = trio.run(boot, body, arrays, clock=VirtualClock())
+    except Exception as error:
+        message = _explain(error, Path(target))
+        if as_json:
+            options.echo_json(
+                heading | report.as_document(activity, Outcome()) | {"error": message}
+            )
+        _fail(message)
+
+    for name in outputs.keys() - outcome.outputs.keys():
+        raise InputError(f"--out {name}: {target} returned no array of that name")
+    if outcome.verified is not False:
+        save_arrays({Path(path): outcome.outputs[name] for name, path in outputs.items()})
+    if as_json:
+        options.echo_json(heading | report.as_document(activity, outcome))
+    else:
+        title = f"{target} on {', '.join(profile.name for profile in profiles)}"
+        width = min(shutil.get_terminal_size((100, 24)).columns, 160)
+        click.echo(report.as_text(title + " (timing only)" * timing_only, activity, outcome, width))
+    if outcome.verified is False:
+        _fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
+    if activity.findings:
+        raise SystemExit(1)
+
+
+@contextlib.contextmanager
+def _load(
+    target: str, parameters: dict[str, str], inputs: Mapping[str, str], outputs: Mapping[str, str]
+) -> Iterator[Body]:
+    if target.lower().endswith(".py"):
+        with load_script(Path(target)) as main:
+            arguments = bind_parameters(main, parameters, target, inputs)
+
+            async def body(request: Request) -> Outcome:
+                return outcome_of(await main(request.machine, **arguments, **request.inputs))
+
+            yield body
+        return
+    if target not in workload_names():
+        raise InputError(f"unknown workload '{target}'; {did_you_mean(target, workload_names())}")
+    workload = load_workload(target)
+    for flag, given, kind in (("--in", inputs, "INPUTS"), ("--out", outputs, "OUTPUTS")):
+        known = getattr(workload, kind, ())
+        for name in given:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise InputError(f"{flag} {name}: {target} has no such array; {hint}")
+    yield functools.partial(workload.run, **bind_parameters(workload.run, parameters, target))
+
+
+def _check_paths(
+    sources: list[str], outputs: Mapping[str, str], trace: Path | None, timing_only: bool
+) -> None:
+    if outputs and timing_only:
+        raise InputError("--out needs values, which --timing-only does not compute")
+    for name, path in outputs.items():
+        check_writable(name, Path(path))
+    written = [Path(path).resolve() for path in outputs.values()]
+    if len(set(written)) < len(written):
+        raise InputError("--out: two outputs have the same file")
+    read = [Path(path).resolve() for path in sources if Path(path).is_file()]
+    if trace is not None and trace.resolve() in (*written, *read):
+        raise InputError(f"--trace {trace}: that file is also an input or an output")
+
+
+def _explain(error: Exception, script: Path) -> str:
+    """The message for a failed run. Bad input and our own bugs are raised again."""
+    leaf = error
+    while isinstance(leaf, ExceptionGroup) and len(leaf.exceptions) == 1:
+        leaf = leaf.exceptions[0]
+    if isinstance(leaf, InputError):
+        raise InputError(f"{line_in(script, leaf)}{leaf}") from None
+    if isinstance(leaf, JobError | DeadlockError):
+        return f"{line_in(script, leaf)}{leaf}"
+    if script.suffix.lower() == ".py":
+        return f"{script} failed:\n{script_traceback(script, error).rstrip()}"
+    if isinstance(leaf, MemoryError):
+        raise InputError(f"this is too large for the memory of this computer: {leaf}") from None
+    if isinstance(leaf, OSError):
+        return f"a system call failed: {leaf}"
+    raise error
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"accelemu: {message}", err=True)
+    raise SystemExit(1)
+
+
+def _describe(name: str) -> str:
+    workload = load_workload(name)
+    parts = [(workload.__doc__ or "").partition("\n")[0]]
+    for flag, names in (
+        ("-p", parameters_of(workload.run)),
+        ("--in", getattr(workload, "INPUTS", ())),
+        ("--out", getattr(workload, "OUTPUTS", ())),
+    ):
+        if names:
+            parts.append(f"[{flag} {' '.join(names)}]")
+    return " ".join(parts)

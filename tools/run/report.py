@@ -1,0 +1,76 @@
+"""The result of a run, for a person and as JSON."""
+
+import sys
+from typing import Any
+
+from accelemu.tools.run.activity import Activity
+from accelemu.tools.run.request import Outcome
+from accelemu.tools.text import printable, table
+from accelemu.tools.trace.gantt import gantt, glyphs_for, legend
+from accelemu.uapi.clock import US, format_time
+
+_MAX_LANES = 24
+_MAX_NAMES = 4
+
+
+def as_document(activity: Activity, outcome: Outcome) -> dict[str, Any]:
+    return {
+        "device_time_us": activity.device_time / US,
+        "total_time_us": activity.total_time / US,
+        "engines": {name: round(busy, 6) for name, busy in activity.busy_fractions().items()},
+        "verified": outcome.verified,
+        "findings": list(activity.findings.values()),
+        "jobs": activity.job_count,
+        "failed_jobs": activity.failures,
+        **outcome.details,
+    }
+
+
+def as_text(title: str, activity: Activity, outcome: Outcome, width: int) -> str:
+    parts = [title]
+    if outcome.show is not None:
+        parts.append(outcome.show(width))
+    elif activity.first_start is not None:
+        parts += [
+            _times(activity),
+            timeline(activity, activity.first_start, activity.device_time, width),
+        ]
+    rows = [("failed", failure.replace("\n", "; ")) for failure in activity.failures[:_MAX_NAMES]]
+    for finding in activity.findings.values():
+        repeats = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
+        rows.append(("finding", f"job {finding['job']}: {finding['message']}{repeats}"))
+    if outcome.verified is not None:
+        verdict = "yes" if outcome.verified else "NO"
+        rows.append(("verified", f"{verdict}: {outcome.note}" if outcome.note else verdict))
+    return "\n\n".join(part for part in (*parts, table((), rows)) if part)
+
+
+def timeline(
+    activity: Activity, start: int, length: int, width: int, end: int | None = None
+) -> str:
+    """The engines for `length` from `start`, leaving out whatever begins after `end`."""
+    cutoff = length if end is None else end - start
+    lanes = [
+        lane._replace(spans=[span for span in lane.spans if span[0] < cutoff])
+        for lane in activity.lanes(start)
+    ]
+    if not lanes:
+        return ""
+    glyphs = glyphs_for(getattr(sys.stdout, "encoding", None))
+    hidden = len(lanes) - _MAX_LANES
+    more = f"; {hidden} more engines: see `accelemu trace timeline`" if hidden > 0 else ""
+    return f"{gantt(lanes[:_MAX_LANES], 0, length, width, glyphs)}\n{legend(glyphs)}{more}"
+
+
+def _times(activity: Activity) -> str:
+    names = list(dict.fromkeys(job.name for job in activity.jobs.values() if job.name))
+    jobs = f"{activity.job_count:,}"
+    if names:
+        jobs += ": " + "; ".join(map(printable, names[:_MAX_NAMES]))
+        jobs += "; ..." * (len(names) > _MAX_NAMES)
+    rows = [
+        ("jobs", jobs),
+        ("device time", format_time(activity.device_time)),
+        ("total time", f"{format_time(activity.total_time)}, with the host's"),
+    ]
+    return table((), rows)
