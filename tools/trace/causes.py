@@ -56,7 +56,7 @@ _STALLS = {
     "join": Cause.CONTROL_BLOCKED,
     "delay": Cause.CONTROL_BUSY,
     "data": Cause.DATA,
-    "cache": Cause.DATA,
+    "cache": Cause.CONTROL_BUSY,
     "lock": Cause.LOCK,
     "reconfiguration": Cause.RECONFIGURATION,
 }

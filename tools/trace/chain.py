@@ -71,7 +71,7 @@ class Chains:
         passed: dict[Fence, None] = {}
         while fence.members and fence not in passed and fence not in self._deciders:
             passed[fence] = None
-            fence = max(fence.members, key=lambda m: (m.signaled is None, m.signaled or 0))
+            fence = max(fence.members, key=_lateness)
         fence = self._deciders.get(fence, fence)
         self._deciders.update(dict.fromkeys(passed, fence))
         return fence
@@ -93,6 +93,10 @@ class Chains:
         while time > floor:
             steps = steps_of(job)
             at = bisect.bisect_left(steps, time, key=_START) - 1
+            if at < 0 and job.trigger is not None and job.trigger not in here:
+                job = job.trigger
+                here.add(job)
+                continue
             if at < 0 or steps[at].end < time:
                 return
             step = steps[at]
@@ -156,6 +160,10 @@ class Chains:
             name = call.name.removeprefix("DRM_IOCTL_")
             calls.setdefault(call.pid, []).append((call.start, call.end, name))
         return {pid: Track(spans) for pid, spans in calls.items()}
+
+
+def _lateness(fence: Fence) -> tuple[bool, int]:
+    return fence.signaled is None and not fence.stub, fence.signaled or 0
 
 
 WAKE = "wake-up of the waiting process"

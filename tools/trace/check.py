@@ -36,7 +36,7 @@ _SKEW = 2 * US
 _PRIORITIES = {0: "kernel", 1: "high", 2: "normal", 3: "low"}
 _STRICT_POLICIES = ("", "Fifo", "RoundRobin")
 """Those under which a higher priority always goes first."""
-_LAZY = ("dma_fence_chain", "dma_fence_array", "sw_sync", "stub")
+_LAZY = ("dma_fence_array", "sw_sync", "stub")
 """Linux may signal the fences of these drivers only when someone looks at them."""
 
 
@@ -77,7 +77,7 @@ def _early_jobs(run: Run) -> Iterator[Finding]:
             else:
                 continue  # Its job is not in the capture, and may have been on this ring.
             for began, due in pairs:
-                if began is None or not fence.seqno:
+                if began is None or fence.stub:
                     continue
                 if due is not None and began + skew < due:
                     how = f"{duration(us(due - began))} before its dependency {fence_name(fence)}"
@@ -91,15 +91,19 @@ def _early_jobs(run: Run) -> Iterator[Finding]:
 
 def _disorder(run: Run) -> Iterator[Finding]:
     latest: dict[int, Fence] = {}
+    followers = {m: f for f in run.fences.values() for m in f.members if m.context == f.context}
     for fence in run.signals:
         time, top = fence.signaled or 0, latest.setdefault(fence.context, fence)
-        wide = fence.driver == "dma_fence_chain"
-        behind = top.seqno > fence.seqno if wide else 0 < (top.seqno - fence.seqno) % 2**32 < 2**31
-        if not behind:
+        if fence.driver == "dma_fence_chain":
+            # Two sync objects can extend one point, so only a point's own forerunner must be first.
+            top = followers.get(fence, fence)
+            if top.signaled is None or top.signaled >= time:
+                continue
+        elif not 0 < (top.seqno - fence.seqno) % 2**32 < 2**31:
             latest[fence.context] = fence
             continue
         since = top.signaled or 0
-        if not fence.seqno or (fence.created is not None and fence.created >= since):
+        if fence.stub or (fence.created is not None and fence.created >= since):
             continue  # It was made for a point that its timeline had passed.
         if run.exact or (time > since + _SKEW and fence.driver not in _LAZY):
             text = f"{fence_name(fence)} signalled {duration(us(time - since))} after fence {top}"

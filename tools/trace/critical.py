@@ -64,6 +64,9 @@ def slacks(chains: Chains, end: int) -> dict[Job, int]:
     ]
     order.sort(key=lambda pair: pair[0], reverse=True)
     ends = {pid: [wake.end for wake in wakes] for pid, wakes in chains.wakes.items()}
+    ending: dict[tuple[str, int | None], list[Job]] = {}
+    for job in jobs:
+        ending.setdefault((job.dev, job.end), []).append(job)
     for (time, *_), thing in order:
         if isinstance(thing, Fence):
             for member in thing.members if thing in slack else ():
@@ -80,9 +83,12 @@ def slacks(chains: Chains, end: int) -> dict[Job, int]:
                 bound(fence, spare(released, thing.queued or thing.first))
         if (ahead := thing.ahead) is not None and ahead.end is not None:
             bound(ahead, spare(ahead.end, thing.doorbell or thing.run or thing.first))
+        bound(thing.trigger, slack[thing])
         for step in waits:
             if step.cause not in (Cause.ORDER, Cause.DEPENDENCY):
-                bound(step.blocker, spare(step.end, 0))
+                together = ending.get((thing.dev, step.end), ()) if step.cause is Cause.DATA else ()
+                for holder in (step.blocker, *together):
+                    bound(holder, spare(step.end, 0))
         pid = thing.client.pid if thing.client else 0
         if index := bisect.bisect_right(ends.get(pid, []), thing.first):
             wake = chains.wakes[pid][index - 1]

@@ -37,11 +37,7 @@ class _Side:
                 totals[key] = totals.get(key, 0) + us(step.duration)
         self.lanes = summary["engines"] or summary["rings"]
         self.latency = summary["jobs"]["latency_us"] or {}
-        self.settings = {
-            key: value
-            for key, value in _flatten(dict(selection.run.source.header)).items()
-            if key not in ("format", "version")
-        }
+        self.settings = _settings(selection.run.source.header)
 
 
 def document(first: Selection, second: Selection) -> Document:
@@ -80,15 +76,16 @@ def render(diff: Document, everything: bool = False) -> str:
     if total["change"]:
         way = "longer" if total["change"] > 0 else "shorter"
         verdict = f"is {duration(abs(total['change']))} {way} than A{share}"
+    moved = _moved(diff["causes_us"])
     engines = [
-        (name, *_cells(each["busy_us"]), _idle(each["idle_causes_us"]))
+        (name, *_cells(each["busy_us"]), _moved(each["idle_causes_us"]))
         for name, each in diff["engines"].items()
         if each["busy_us"]["a"] or each["busy_us"]["b"]
     ]
     return sections(
         lines(
             [
-                f"B {verdict}",
+                f"B {verdict}{': ' if moved else ''}{moved}",
                 *(
                     f"{side.upper()}: {duration(total[side])}, jobs: {diff['jobs'][side]:,}, "
                     + diff[side]["file"]
@@ -130,14 +127,17 @@ def _changes(a: Mapping[str, float], b: Mapping[str, float]) -> Document:
     return dict(sorted(found.items(), key=lambda item: -abs(item[1]["change"])))
 
 
-def _flatten(value: object, path: str = "") -> dict[str, object]:
-    """A header's values by dotted key. A list of one profile adds nothing to the keys."""
-    if isinstance(value, list) and value and all(isinstance(each, dict) for each in value):
-        value = value[0] if len(value) == 1 else dict(enumerate(value))
-    if not isinstance(value, dict):
-        return {path.removeprefix("profiles.").removeprefix("figures."): value}
-    flat = (_flatten(each, f"{path}.{key}" if path else key) for key, each in value.items())
-    return {key: each for found in flat for key, each in found.items()}
+def _settings(header: Document) -> dict[str, object]:
+    """The seed, and the name and figures of each profile. A header is anyone's to edit."""
+    settings: Document = {key: header[key] for key in ("seed", "timing_only") if key in header}
+    profiles = header.get("profiles")
+    for index, profile in enumerate(profiles if isinstance(profiles, list) else ()):
+        if isinstance(profile, dict) and isinstance(figures := profile.get("figures"), dict):
+            device = f"device {index}: " if index else ""
+            settings[f"{device}profile"] = profile.get("name")
+            for key, figure in figures.items():
+                settings[device + key] = figure.get("value") if isinstance(figure, dict) else figure
+    return settings
 
 
 def _signed(micros: float) -> str:
@@ -148,6 +148,6 @@ def _cells(change: Document) -> tuple[str, str, str]:
     return duration(change["a"]), duration(change["b"]), _signed(change["change"])
 
 
-def _idle(causes: Document) -> str:
+def _moved(causes: Document) -> str:
     moved = [(name, each["change"]) for name, each in causes.items() if each["change"]]
     return ", ".join(f"{_signed(change)} {Cause(name).words}" for name, change in moved[:2])

@@ -6,7 +6,9 @@ could begin. What ran in the shadow of the path is not on it.
 """
 
 import bisect
+import functools
 import operator
+import re
 from collections.abc import Iterator
 
 from accelemu.tools.trace.causes import Cause, Layer, Step, stall_cause
@@ -21,7 +23,7 @@ _STALLS = {
     "join": "blocked in a join on {}",
     "lock": "waited for the lock on {}",
     "data": "waited for data: {}",
-    "cache": "cache maintenance {}",
+    "cache": "cache {}",
     "delay": "delay {}",
 }
 
@@ -67,7 +69,7 @@ class Execution:
                     yield self._between(job, low, high, stall, high == end)
             if op is None:
                 return
-            text = f"{op.label or op.name} on {op.engine.name}"
+            text = f"{op.label or op.name} on {family(op.engine.name)}"
             yield Step(op.start, op.end, Layer.ENGINE, Cause.RUNNING, text, job)
             time, after, at = op.start, op, at - 1
 
@@ -75,9 +77,11 @@ class Execution:
         if stall is None:
             cause, text = unexplained(job, last)
             return Step(start, end, Layer.FIRMWARE, cause, text, job)
-        text = _STALLS.get(stall.cause, "").format(stall.on) or f"{stall.cause} {stall.on}"
+        on = stall.on if stall.cause == "data" else family(stall.on)
+        text = _STALLS.get(stall.cause, "").format(on) or f"{stall.cause} {on}"
         holder = self._lock_holder(job, stall) if stall.cause == "lock" else None
-        return Step(start, end, Layer.FIRMWARE, stall_cause(stall.cause), text.strip(), job, holder)
+        cause = Cause.RUNNING if stall.cause == "delay" else stall_cause(stall.cause)
+        return Step(start, end, Layer.FIRMWARE, cause, text.strip(), job, holder)
 
     def _lock_holder(self, job: Job, stall: Stall) -> Job | None:
         """A job that ends just as the wait does had the lock."""
@@ -85,6 +89,12 @@ class Execution:
         at = bisect.bisect_left(jobs, stall.end, key=_END)
         ending = (other for other in jobs[at : at + 2] if other.end == stall.end)
         return next((other for other in ending if other is not job), None)
+
+
+@functools.lru_cache(1024)
+def family(engine: str) -> str:
+    """A name without its numbers. Which of several like engines is on a path is mostly chance."""
+    return re.sub(r"(?<=[a-z])\d+(\.\d+)*\b", "", engine)
 
 
 def unexplained(job: Job, last: bool) -> tuple[Cause, str]:

@@ -37,7 +37,7 @@ def chosen_fences(selection: Selection) -> list[Fence]:
     return [
         fence
         for fence in fences
-        if fence.seqno or fence.context  # The stub stands for no work.
+        if not fence.stub
         if selection.in_time(
             _born(run, fence), run.end if fence.signaled is None else fence.signaled
         )

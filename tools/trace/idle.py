@@ -74,9 +74,14 @@ class Idleness:
             stalls = self._stalls[job]
             own = engine.name in stalls.threads
             thread = engine.name if own else coming.thread if coming else ""
+            channel = not own and thread == engine.name and engine.kind == "dma"
             for first, last, stall in stalls.split(low, high, thread):
                 if stall is not None:
-                    yield first, last, stall_cause(stall.cause), stall.on
+                    cause = stall_cause(stall.cause)
+                    # A channel that follows descriptors needs nothing more of the control thread.
+                    if cause is Cause.CONTROL_BLOCKED and channel:
+                        cause = Cause.DATA
+                    yield first, last, cause, stall.on
                 elif job.status == "ok":
                     yield first, last, Cause.CONTROL_BUSY, ""
                 else:
@@ -157,6 +162,9 @@ class Idleness:
                     since = max(free, waiter.first)
                     yield from self._waiting(waiter, since, until)
                     until = since
+            if job.trigger is not None and max(free, job.trigger.first) < until == job.first:
+                yield max(free, job.trigger.first), until, Cause.DATA
+                until = max(free, job.trigger.first)
             yield from self._returning(leaver, free, until)
             yield start, end, job
             if end >= free:

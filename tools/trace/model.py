@@ -67,6 +67,11 @@ class Fence:
     def __str__(self) -> str:
         return f"{self.context}:{self.seqno}"
 
+    @property
+    def stub(self) -> bool:
+        """It stands for no work, and has always been signalled."""
+        return not (self.context or self.seqno)
+
 
 @attrs.define(eq=False)
 class Op:
@@ -111,9 +116,9 @@ class Hold(NamedTuple):
     start: int
     end: int
     reason: str
-    """`slots`, `suspended`, `barrier`, `switch` (being loaded), `stopped` or `reset`."""
+    """`slots`, `suspended`, `barrier`, `semaphore`, `switch` (loading), `stopped` or `reset`."""
     by: str = ""
-    """The ring that had the slot before it."""
+    """The ring that had the slot before it, or that gave the semaphore."""
 
 
 @attrs.define(eq=False)
@@ -218,6 +223,8 @@ class Job:
     """The job before it in its entity."""
     ahead: "Job | None" = attrs.field(default=None, repr=False)
     """The job before it in its ring."""
+    trigger: "Job | None" = attrs.field(default=None, repr=False)
+    """For a job that the device starts by itself, the one whose end set it off."""
     ops: list[Op] = attrs.field(factory=list, repr=False)
     stalls: list[Stall] = attrs.field(factory=list, repr=False)
     notes: tuple[Note, ...] = ()
@@ -233,7 +240,7 @@ class Job:
     def complete(self) -> bool:
         """Whether the trace has its whole life."""
         if not self.scheduled:
-            return self.start is not None and self.end is not None
+            return None not in (self.start, self.end) or None not in (self.run, self.done)
         return None not in (self.queued, self.done) and (self.killed or self.run is not None)
 
     @property

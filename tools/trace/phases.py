@@ -16,6 +16,7 @@ _HOLDS = {
     "slots": (Cause.SLOT, "waited for a slot"),
     "suspended": (Cause.SLOT, "was suspended by the kernel"),
     "barrier": (Cause.DEPENDENCY, "waited at a barrier"),
+    "semaphore": (Cause.DATA, "waited for a semaphore"),
     "switch": (Cause.RECONFIGURATION, "was loaded onto its partition"),
     "reset": (Cause.RECOVERY, "waited for a reset"),
 }
@@ -53,7 +54,7 @@ class Phases:
         for fence in job.blocked_on:
             yield fence.signaled, fence
         for fence in job.dependencies:
-            if fence in job.blocked_on:
+            if fence.stub or fence in job.blocked_on:
                 continue
             if fence.job is not None and fence.role == "finished" and fence.job.ring is job.ring:
                 yield left_queue(fence.job), fence  # The ring keeps the order (SCHED-9).
@@ -130,8 +131,12 @@ class Phases:
                 out.add(until, Layer.FIRMWARE, Cause.ORDER, "in the ring behind", ahead)
         if job.doorbell is not None:
             out.add(min(job.doorbell, started), Layer.DRIVER, Cause.HOST, "doorbell")
-        text = "in the ring, not started" if job.start is None else "firmware latency"
-        self._unless_held(out, job, started, Layer.FIRMWARE, Cause.HOST, text)
+        cause, text = Cause.HOST, "firmware latency"
+        if job.start is None and job.done is None:
+            text = "in the ring, not started"
+        elif job.start is None and job.error:
+            cause, text = Cause.RECOVERY, "in the ring until it was cancelled"
+        self._unless_held(out, job, started, Layer.FIRMWARE, cause, text)
 
     def _unless_held(
         self, out: "_Steps", job: Job, end: int, layer: Layer, cause: Cause, text: str

@@ -1,5 +1,6 @@
 """The summary as text: a line for the run, and a table for each kind of part that it had."""
 
+import itertools
 from collections import Counter
 
 from accelemu.tools.text import format_bytes
@@ -26,6 +27,7 @@ def render(summary: Document, everything: bool = False) -> str:
     rings, partitions, clients = summary["rings"], summary["partitions"], summary["clients"]
     # A ring's idle time says more than an engine's only where no engine did anything.
     lanes = engines if any(each["commands"] for each in engines.values()) else rings
+    fold = list if everything else _fold
     title = "ring" if lanes is rings else "engine"
     return sections(
         lines([*_headline(summary), *file_notes(summary["trace"])]),
@@ -41,13 +43,13 @@ def render(summary: Document, everything: bool = False) -> str:
         lines([_overlap(summary["overlap"], length, everything), _memory(summary["memory"])]),
         short_table(
             ("ring", *_LOAD),
-            [(name or "(unknown)", *_load(each, length)) for name, each in rings.items()],
+            fold([(name or "(unknown)", *_load(each, length)) for name, each in rings.items()]),
             "<>>>>>>>",
             limit,
         ),
         short_table(
             ("partition", "jobs", "busy", "held", "switches", "loading", "tenants"),
-            [(name, *_partition(each, length)) for name, each in partitions.items()],
+            fold([(name, *_partition(each, length)) for name, each in partitions.items()]),
             "<>>>>>>",
             limit,
         ),
@@ -75,6 +77,15 @@ def _headline(summary: Document) -> list[str]:
     if jobs["incomplete"] and not summary["trace"]["whole"]:
         text.append("note: an incomplete job began or ended outside the capture, or lost events")
     return text
+
+
+def _fold(rows: list[tuple[object, ...]]) -> list[tuple[object, ...]]:
+    """Three or more rows in a row that differ only in their names become one."""
+    folded: list[tuple[object, ...]] = []
+    for cells, group in itertools.groupby(rows, lambda row: row[1:]):
+        like = list(group)
+        folded += like if len(like) < 3 else [(f"{like[0][0]} and {len(like) - 1} alike", *cells)]
+    return folded
 
 
 def _merge_kinds(engines: Document) -> Document:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.documents import Document, about, at, file_notes, lines, sections
+from accelemu.tools.trace.execution import family
 from accelemu.tools.trace.gantt import Lane, gantt, legend
 from accelemu.tools.trace.model import Engine, Ring, Span
 from accelemu.tools.trace.selection import Selection
@@ -69,7 +70,7 @@ def render(timeline: Document, width: int, glyphs: str, everything: bool = False
     lanes, notes = timeline["lanes"], file_notes(timeline["trace"])
     if not everything and len(lanes) > _MOST_LANES:
         used = [lane for lane in lanes if lane["spans_us"]]
-        lanes = _merge_engines(used) if len(used) > _MOST_LANES else used
+        lanes = _merge_alike(used) if len(used) > _MOST_LANES else used
         lanes = lanes[:_MOST_LANES]
         notes.append(f"{len(timeline['lanes']):,} lanes as {len(lanes)}; --all shows each")
     if not lanes:
@@ -83,15 +84,16 @@ def render(timeline: Document, width: int, glyphs: str, everything: bool = False
     return sections(gantt(drawn, start, end, width, glyphs), footer)
 
 
-def _merge_engines(lanes: list[Document]) -> list[Document]:
-    """One lane for each kind of engine, busy when any of them is."""
+def _merge_alike(lanes: list[Document]) -> list[Document]:
+    """One lane for each kind of engine or ring, busy when any of them is."""
     groups: dict[str, list[Document]] = {}
     for lane in lanes:
-        key = lane["kind"] if lane["kind"].startswith("engine:") else lane["name"]
+        kind, _, engine = lane["kind"].partition(":")
+        key = lane["name"] if kind == "job" else engine or family(lane["name"])
         groups.setdefault(key, []).append(lane)
     return [
         {
-            "name": f"any of {len(group)} {key.removeprefix('engine:')}",
+            "name": f"any of {len(group)} {key}",
             "spans_us": [span for lane in group for span in lane["spans_us"]],
         }
         if len(group) > 1

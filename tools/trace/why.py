@@ -1,7 +1,7 @@
 """`accelemu trace why`: the chain of causes behind a fence's signal, or behind its lack of one."""
 
-import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -70,6 +70,8 @@ class Explainer:
             remarks += self._pending(target)
         elif fence and decider and not job:
             remarks.append(f"No job stands behind {fence_name(decider)}: its owner signalled it.")
+        if job and job.trigger:
+            remarks.append(f"The device started it when {job_name(job.trigger)} ended.")
         for note in job.notes if job else ():
             remarks.append(f"{note.kind} at {moment(at(run, note.time))}: {note.text}")
         return Explanation(self._headline(target, job, time), steps, job, remarks)
@@ -229,6 +231,10 @@ def document(explainer: Explainer, target: Job | Fence) -> Document:
     fence = target if isinstance(target, Fence) else target.fence
     time = target.signaled if isinstance(target, Fence) else target.finish
     wake, waits = explainer.wake_up(target), fence.waits if fence else ()
+    causes: Counter[Cause] = Counter()
+    for step in found.steps:
+        for part in explainer.chains.execution(step) if step.cause is Cause.RUNNING else (step,):
+            causes[part.cause] += part.duration
     return {
         "trace": about(run),
         "headline": found.headline,
@@ -237,6 +243,7 @@ def document(explainer: Explainer, target: Job | Fence) -> Document:
         "signaled_us": at(run, time),
         "error": error_name(target.error),
         "total_us": us(sum(step.duration for step in found.steps)),
+        "causes_us": {cause.value: us(time) for cause, time in causes.most_common()},
         "steps": [
             step_document(run, step) | {"parts": list(map(part_document, explainer.parts(step)))}
             for step in found.steps
@@ -273,13 +280,13 @@ def render(why: Document, everything: bool = False) -> str:
     for step in why["steps"]:
         took = step["duration_us"]
         rows.append((moment(step["start_us"]), *_cells(step, total), step["text"]))
-        parts = step["parts"]
-        shown = [p for p in parts[:_PARTS] if p["duration_us"] >= total / 100]
+        parts, least = step["parts"], max(took / 50, total / 400)
+        shown = [p for p in parts[:_PARTS] if p["duration_us"] >= least]
         shown = parts if everything else shown
         for part in shown:
             rows.append(("", *_cells(part, total), f"  - {_whose(part, why['job'])}"))
         rest = took - sum(part["duration_us"] for part in shown)
-        if shown and len(shown) < len(parts) and rest >= total / 100:
+        if shown and len(shown) < len(parts) and rest >= least:
             rows.append(("", duration(rest), percent(rest, total), "", "  - the rest"))
     wake = why["wake_up_us"] and f"A waiting process ran again {duration(why['wake_up_us'])} later."
     return sections(
@@ -301,12 +308,7 @@ def _whose(part: Document, own: int) -> str:
 
 
 def _verdict(why: Document) -> str:
-    by_cause = sorted(why["steps"], key=lambda step: step["cause"])
-    totals = [
-        (sum(step["duration_us"] for step in steps), cause)
-        for cause, steps in itertools.groupby(by_cause, lambda step: step["cause"])
-    ]
-    if not totals:
+    if not why["causes_us"]:
         return ""
-    time, cause = max(totals)
+    cause, time = next(iter(why["causes_us"].items()))
     return f"Main cause: {Cause(cause).words}, {duration(time)} ({percent(time, why['total_us'])})"

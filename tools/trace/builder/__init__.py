@@ -1,4 +1,4 @@
-"""Folds a stream of records into a `Run`. Each module here takes the events of one layer.
+"""Folds a stream of records into a `Run`. Each module here adds the events of one layer.
 
 Method `on_NAME` takes the event called NAME. It assumes little, since a capture starts and ends
 anywhere: whatever an event mentions is made on first sight. A field read with `[]` is required, and
@@ -7,7 +7,7 @@ an event without it is skipped and counted.
 
 from collections.abc import Iterable
 
-from accelemu.tools.trace.builder.device import DeviceEvents
+from accelemu.tools.trace.builder.qaic import QaicEvents
 from accelemu.tools.trace.builder.repair import fill_gaps
 from accelemu.tools.trace.formats import Record
 from accelemu.tools.trace.model import Call as Call
@@ -27,7 +27,7 @@ from accelemu.tools.trace.model import Wait as Wait
 
 
 def build(records: Iterable[Record], source: Source) -> Run:
-    builder = DeviceEvents(source)
+    builder = QaicEvents(source)
     run = builder.run
     handlers = {name[3:]: getattr(builder, name) for name in dir(builder) if name[:3] == "on_"}
     count = skipped = end = 0

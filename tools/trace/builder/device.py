@@ -8,7 +8,7 @@ from accelemu.tools.trace.model import Client, Hold, Op, Partition, Source, Stal
 class DeviceEvents(SchedulerEvents):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._owners: dict[tuple[str, str], Client] = {}
+        self.owners: dict[tuple[str, str], Client] = {}
 
     def close_spans(self) -> None:
         for state in self.rings.values():
@@ -20,7 +20,7 @@ class DeviceEvents(SchedulerEvents):
 
     def on_queue_create(self, time: int, record: Record) -> None:
         owner = self.client(record["client"], record["pid"])
-        self._owners[record["dev"], record["context"]] = owner
+        self.owners[record["dev"], record["context"]] = owner
 
     def on_ring_write(self, time: int, record: Record) -> None:
         state, job = self.ring(record), self.jobs.get(record["job"])
@@ -63,7 +63,7 @@ class DeviceEvents(SchedulerEvents):
         job = self.jobs.get(record["job"]) if entry is None else state.entries.pop(entry, None)
         job = job or self.unscheduled_job(record, state.ring)
         job.start, job.context = time, job.context or record.get("context", "")
-        job.client = job.client or self._owners.get((job.dev, job.context))
+        job.client = job.client or self.owners.get((job.dev, job.context))
         doorbells = state.doorbells
         while doorbells and entry is not None and doorbells[0][0] < entry:
             doorbells.popleft()

@@ -110,6 +110,7 @@ class Parts:
         return engine
 
     def note(self, time: int, record: Record, kind: str, text: str, job: Job | None = None) -> None:
+        text = "; ".join(line.strip() for line in text.splitlines())
         note = Note(time, record.get("dev") or record.get("device", ""), kind, text)
         self.run.notes.append(note)
         if job is not None:

@@ -18,6 +18,7 @@ def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
     for ring in run.rings.values():
         ring.holds.sort()
         _join_ring(ring)
+    _find_triggers(run)
     for engine in run.engines.values():
         engine.ops.sort(key=operator.attrgetter("start"))
     for client in run.clients.values():
@@ -56,6 +57,14 @@ def _join_ring(ring: Ring) -> None:
         if mark.scheduled and mark.run is not None:
             at = bisect.bisect_right(users, mark.run, key=operator.attrgetter("first"))
             mark.ahead = users[at - 1] if at else None
+
+
+def _find_triggers(run: Run) -> None:
+    if started := [job for job in run.jobs if job.start is not None and job.first == job.start]:
+        ends = {(job.dev, job.context, job.end): job for job in run.jobs if job.end != job.start}
+        for job in started:
+            if not job.scheduled:
+                job.trigger = ends.get((job.dev, job.context, job.start))
 
 
 def _join_fences(run: Run, job: Job) -> None:
