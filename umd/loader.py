@@ -8,6 +8,8 @@ from accelemu.uapi.syscalls import Syscalls
 from accelemu.umd.device import Device
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.native.device import NativeDevice, describe
+from accelemu.umd.qaic import QaicDevice
+from accelemu.umd.xdna import XdnaDevice
 
 
 async def _open_native(process: Syscalls, fd: int) -> Device:
@@ -18,6 +20,8 @@ async def _open_native(process: Syscalls, fd: int) -> Device:
 
 _RUNTIMES: dict[str, Callable[[Syscalls, int], Awaitable[Device]]] = {
     "accelemu": _open_native,
+    "qaic": QaicDevice.open,
+    "amdxdna_accel_driver": XdnaDevice.open,
 }
 
 

@@ -8,7 +8,7 @@ import struct
 from typing import Any
 
 from accelemu.firmware.core import Fault
-from accelemu.uapi.cmd import packets
+from accelemu.uapi.cmd import aie, packets  # noqa: F401 (importing `aie` registers its packets)
 from accelemu.uapi.cmd.encoding import HEADER, Field, fields
 from accelemu.uapi.cmd.packets import COMMANDS, OPCODES, Packet
 from accelemu.uapi.structs import abi

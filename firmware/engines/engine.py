@@ -52,21 +52,16 @@ class Engine:
         finally:
             self.busy = False
         if sim.trace.on:
-            job, label, thread, queued = origin
-            sim.trace.emit(
-                EngineOp(
-                    self._dev,
-                    self.name,
-                    job,
-                    operation.name,
-                    label,
-                    thread,
-                    queued,
-                    start,
-                    operation.ddr_bytes,
-                    operation.scratch_top,
-                )
+            self.record(operation.name, origin, start, operation.ddr_bytes, operation.scratch_top)
+
+    def record(self, op: str, origin: Origin, start: int, ddr_bytes: int, scratch_top: int) -> None:
+        """Trace work that ends now. An owner that is no task keeps the time itself."""
+        job, label, thread, queued = origin
+        self._sim.trace.emit(
+            EngineOp(
+                self._dev, self.name, job, op, label, thread, queued, start, ddr_bytes, scratch_top
             )
+        )
 
 
 class _Transfers:

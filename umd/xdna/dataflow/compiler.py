@@ -1,0 +1,113 @@
+"""Maps a graph onto a partition, and packs the result as an overlay and its control code."""
+
+import math
+from collections.abc import Mapping
+
+import attrs
+
+from accelemu.uapi.cmd.aie import CORE_ROWS, IMAGE_HEADER, QUEUE_DEPTH, SECTION_HEADER
+from accelemu.uapi.errors import InputError
+from accelemu.uapi.structs import abi
+from accelemu.umd.cmd.builder import CommandBuilder
+from accelemu.umd.xdna.dataflow import codegen
+from accelemu.umd.xdna.dataflow.balance import find_edges
+from accelemu.umd.xdna.dataflow.buffers import CoreBuffers
+from accelemu.umd.xdna.dataflow.data import Tensor
+from accelemu.umd.xdna.dataflow.graph import Graph
+from accelemu.umd.xdna.dataflow.placement import Group, placements
+from accelemu.umd.xdna.dataflow.resources import DoesNotFit
+from accelemu.umd.xdna.dataflow.staging import Staging, stage
+
+REPORT_BYTES = 2048
+
+
+@attrs.frozen
+class Target:
+    """The partition that a program is compiled for."""
+
+    columns: int
+    first_shim: int = 0
+    """Columns before this one have no shim tile, as at the left edge of npu1."""
+
+
+@attrs.frozen(eq=False)
+class Program:
+    """A kernel in the form that any amdxdna client can run."""
+
+    overlay: bytes = attrs.field(repr=False)
+    """For CONFIG_CU, or to package in an xclbin."""
+    control: bytes = attrs.field(repr=False)
+    """For the kernel's instruction buffer. The tensors follow it as arguments, in order."""
+    columns: int = 0
+    """The width that it was compiled for, if that is known."""
+    tensors: tuple[Tensor, ...] = attrs.field(default=(), repr=False)
+    mapping: tuple[str, ...] = ()
+    """Where each task went, in words."""
+
+
+def compile_graph(graph: Graph, target: Target, *, ahead: int = QUEUE_DEPTH) -> Program:
+    """Raises `InputError` if the graph is unbalanced, or `DoesNotFit` if no mapping fits.
+
+    Control code queues transfers up to `ahead` rounds early. Fewer make preemption prompter.
+    """
+    if not graph.tasks:
+        raise InputError("the graph has no task")
+    if ahead not in range(1, QUEUE_DEPTH + 1):
+        raise InputError(f"ahead must be from 1 to {QUEUE_DEPTH}, not {ahead!r}")
+    if not 0 <= target.first_shim < target.columns:
+        raise InputError("a partition needs at least one column with a shim tile")
+    edges, refusals = find_edges(graph), []
+    columns = range(target.columns)
+    for groups in placements(graph, target.columns * CORE_ROWS):
+        try:
+            cores = CoreBuffers(groups, edges)
+            staging = stage(groups, cores, columns, columns[target.first_shim :])
+        except DoesNotFit as refusal:
+            refusals.append(refusal)
+            continue
+        control = codegen.control_code(groups, staging.links, ahead)
+        return Program(
+            pack_overlay(target.columns, _sections(groups, cores, staging)),
+            pack_control(control, len(graph.tensors)),
+            target.columns,
+            tuple(graph.tensors),
+            tuple(_describe(group, cores) for group in groups),
+        )
+    raise refusals[0]
+
+
+def pack_overlay(columns: int, sections: Mapping[int, bytes]) -> bytes:
+    """`sections` holds the packets for each core's tile number, and for `ACCELEMU_AIE_SETUP`."""
+    body = b"".join(SECTION_HEADER.pack(tile, len(code)) + code for tile, code in sections.items())
+    magic, version = abi.ACCELEMU_AIE_OVERLAY_MAGIC, abi.ACCELEMU_AIE_VERSION
+    return IMAGE_HEADER.pack(magic, version, len(body), columns, 0) + body
+
+
+def pack_control(code: bytes, buffers: int) -> bytes:
+    magic, version = abi.ACCELEMU_AIE_CONTROL_MAGIC, abi.ACCELEMU_AIE_VERSION
+    header = IMAGE_HEADER.pack(magic, version, len(code), buffers, REPORT_BYTES)
+    return header + code + bytes(REPORT_BYTES)
+
+
+def _sections(groups: list[Group], cores: CoreBuffers, staging: Staging) -> dict[int, bytes]:
+    tiles, setup = [*cores.budgets.values(), *staging.memories], CommandBuilder()
+    for packet in (
+        *(packet for tile in tiles for packet in tile.packets),
+        *cores.routes,
+        *staging.routes,
+        *(packet for tile in tiles for packet in tile.starts),
+    ):
+        setup.emit(packet)
+    return {abi.ACCELEMU_AIE_SETUP: bytes(setup)} | {
+        group.place(core).word: codegen.core_program(group, core, cores)
+        for group in groups
+        for core in group.all_cores()
+    }
+
+
+def _describe(group: Group, cores: CoreBuffers) -> str:
+    used = max(cores.budgets[group.place(core)].used for core in group.all_cores())
+    return (
+        f"{group}: {'x'.join(map(str, group.cores)) or 1} cores, "
+        f"{math.prod(group.rounds)} instances each, {used:,} bytes a core"
+    )
