@@ -15,10 +15,12 @@ from accelemu.umd.loader import open_device
 from accelemu.umd.native.buffer import Buffer
 from accelemu.umd.native.stream import Event, Stream
 from accelemu.umd.native.timeline import Timeline
+from accelemu.umd.qaic import CardLayout
 
 __all__ = [
     "VTCM",
     "Buffer",
+    "CardLayout",
     "CommandBuilder",
     "Copy",
     "DType",

@@ -10,7 +10,7 @@ from accelemu.firmware.aic100.config import QsmConfig
 from accelemu.firmware.aic100.manager import Manager, Refusal
 from accelemu.firmware.aic100.resources import Resources
 from accelemu.firmware.aic100.workload import Workload
-from accelemu.firmware.hexagon.config import HvxConfig, VtcmConfig
+from accelemu.firmware.hexagon.config import DmaConfig, HvxConfig, VtcmConfig
 from accelemu.firmware.platform.iommu import BusError
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi import qaic
@@ -208,6 +208,7 @@ class _Request:
             free_ddr_bytes=card.memory.limit - card.memory.used,
             vtcm_bytes=card.profile.section(VtcmConfig).bytes,
             hvx_threads=card.profile.section(HvxConfig).threads,
+            dma_field_bits=card.profile.section(DmaConfig).field_bits,
         )
         return bytes(resources)
 

@@ -239,7 +239,14 @@ async def _create_amdxdna(client: Client, size: int) -> Buffer:
     return Buffer(made.handle, -(-size // 4096) * 4096, where.map_offset)
 
 
+async def _create_qaic(client: Client, size: int) -> Buffer:
+    made = await client.call(abi.DRM_IOCTL_QAIC_CREATE_BO, size=size)
+    where = await client.call(abi.DRM_IOCTL_QAIC_MMAP_BO, handle=made.handle)
+    return Buffer(made.handle, -(-size // 4096) * 4096, where.offset)
+
+
 _BUFFER_MAKERS: dict[str, Callable[[Client, int], Awaitable[Buffer]]] = {
     "accelemu": _create_native,
     "amdxdna_accel_driver": _create_amdxdna,
+    "qaic": _create_qaic,
 }

@@ -60,7 +60,7 @@ struct accelemu_qaic_resources {
 	/* Of each NSP, for planning kernels. */
 	__u64 vtcm_bytes;
 	__u32 hvx_threads;
-	__u32 pad;
+	__u32 dma_field_bits;
 };
 
 /*

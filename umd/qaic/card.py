@@ -20,11 +20,12 @@ _DMA_ADDRESS_AT = 16
 
 
 class CardError(OSError):
-    """The card refused a command. `status` is its own code, and the message its reason."""
+    """The card refused a command. `status` and `reason` are its own."""
 
     def __init__(self, status: int, reason: str) -> None:
         super().__init__(_ERRNOS.get(status, errno.EINVAL), f"the card refused: {reason}")
         self.status = status
+        self.reason = reason
 
 
 class HostBuffer(NamedTuple):
@@ -77,6 +78,7 @@ class Card:
     def __init__(self, process: Syscalls, fd: int) -> None:
         self.process = process
         self.fd = fd
+        self.buffers: list[HostBuffer] = []
 
     # The control path.
 
@@ -117,9 +119,13 @@ class Card:
         created = await self._ioctl(abi.DRM_IOCTL_QAIC_CREATE_BO, abi.qaic_create_bo(size=size))
         handle = created.handle
         where = await self._ioctl(abi.DRM_IOCTL_QAIC_MMAP_BO, abi.qaic_mmap_bo(handle=handle))
-        return HostBuffer(handle, await self.process.mmap(self.fd, size, where.offset))
+        self.buffers.append(
+            HostBuffer(handle, await self.process.mmap(self.fd, size, where.offset))
+        )
+        return self.buffers[-1]
 
     async def destroy_buffer(self, buffer: HostBuffer) -> None:
+        self.buffers.remove(buffer)
         await self.process.munmap(buffer.mapping)
         await self._ioctl(abi.DRM_IOCTL_GEM_CLOSE, abi.drm_gem_close(handle=buffer.handle))
 

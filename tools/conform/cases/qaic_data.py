@@ -85,8 +85,8 @@ async def attach_checks_each_slice(t: Target) -> None:
         {"db_len": 16, "db_addr": 1},
         {"db_len": 32, "db_addr": 2},
         {"sem0": {"presync": 1}, "sem3": {"presync": 1}},
-        *({f"sem{at % 4}": {name: most[name] + 1}} for at, name in enumerate(most)),
     ]
+    bad += [{f"sem{at % 4}": {name: most[name] + 1}} for at, name in enumerate(most)]
     for fields in bad:
         with expect_errno(errno.EINVAL):
             await user.attach_raw([Slice().entry(), abi.qaic_attach_slice_entry(**fields)], **good)
