@@ -42,13 +42,15 @@ class Struct:
 
     def __init__(self, ctype: Any, fields: dict[str, Any]) -> None:
         cdata = ffi.new(ctype)
-        assign = object.__setattr__
-        assign(self, "_cdata", cdata)
-        assign(self, "_ctype", ctype.item)
-        assign(self, "memory", memoryview(ffi.buffer(cdata)))
-        assign(self, "pointees", {})
+        _set_cdata(self, cdata)
+        _set_ctype(self, ctype.item)
+        _set_memory(self, memoryview(ffi.buffer(cdata)))
+        _set_pointees(self, {})
         for name, value in fields.items():
-            self.__setattr__(name, value)
+            if value.__class__ is int and hasattr(cdata, name):
+                setattr(cdata, name, value)
+            else:
+                self.__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cdata, name)
@@ -77,22 +79,33 @@ class Struct:
         return f"{self._ctype.cname.removeprefix('struct ')}({fields})"
 
 
+# `Struct.__setattr__` is for C fields, so its own slots are set through their descriptors.
+_set_cdata, _set_ctype, _set_memory, _set_pointees = (
+    vars(Struct)[slot].__set__ for slot in ("_cdata", "_ctype", "memory", "pointees")
+)
+
+
 class StructArray:
     """Structures laid end to end. They move into it, so they show what the kernel writes."""
 
     __slots__ = ("itemsize", "memory", "pointees")
+    memory: memoryview
+    pointees: dict[int, Pointee]
 
     def __init__(self, items: Sequence[Struct]) -> None:
-        if not all(isinstance(item, Struct) for item in items):
-            raise TypeError("a list must hold structures; pass integers as a numpy array")
+        for item in items:
+            if not isinstance(item, Struct):
+                raise TypeError("a list must hold structures; pass integers as a numpy array")
         self.itemsize = size = len(items[0].memory) if items else 0
+        if len(items) == 1:  # The usual case, and it need not move.
+            self.memory, self.pointees = items[0].memory, items[0].pointees
+            return
         self.memory = memoryview(bytearray().join([item.memory for item in items]))
-        self.pointees: dict[int, Pointee] = {}
+        self.pointees = {}
         for index, item in enumerate(items):
             start = index * size
-            memory = self.memory[start : start + size]
-            object.__setattr__(item, "memory", memory)
-            object.__setattr__(item, "_cdata", ffi.from_buffer(pointer_type(item._ctype), memory))
+            _set_memory(item, self.memory[start : start + size])
+            _set_cdata(item, ffi.from_buffer(pointer_type(item._ctype), item.memory))
             for offset, pointee in item.pointees.items():
                 self.pointees[start + offset] = pointee
 

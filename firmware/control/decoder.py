@@ -4,12 +4,15 @@ The buffer comes from userspace, so all that can be checked without running it i
 a garbage buffer faults before any engine starts.
 """
 
+import functools
 import struct
+from collections.abc import Callable
 from typing import Any
 
+from accelemu.firmware.control.scalar import Operands, compile_step
 from accelemu.firmware.core import Fault
 from accelemu.uapi.cmd import aie, packets  # noqa: F401 (importing `aie` registers its packets)
-from accelemu.uapi.cmd.encoding import HEADER, Field, fields
+from accelemu.uapi.cmd.encoding import HEADER, fields
 from accelemu.uapi.cmd.packets import COMMANDS, OPCODES, Packet
 from accelemu.uapi.structs import abi
 
@@ -19,24 +22,13 @@ _ISSUE_WORDS = 2
 
 
 class Instruction:
-    """A packet whose register operands are still to be read, and the block that it opens."""
-
-    __slots__ = (
-        "_fields",
-        "body",
-        "engine",
-        "offset",
-        "orelse",
-        "packet",
-        "registers",
-        "result",
-        "words",
-    )
+    """A packet, with the ALU packets that lead up to it and the block that it opens."""
 
     def __init__(self, cls: type[Packet], offset: int, words: list[int], mask: int) -> None:
         self.offset = offset
         self.body: list[Instruction] = []
         self.orelse: list[Instruction] = []
+        self.arithmetic: list[Operands] = []
         self.engine = self.result = 0
         if cls in COMMANDS:
             if mask & (1 << _ISSUE_WORDS) - 1:
@@ -46,34 +38,31 @@ class Instruction:
             words, mask = words[_ISSUE_WORDS:], mask >> _ISSUE_WORDS
         layout = fields(cls)
         size = layout[-1].stop if layout else 0
-        if len(words) > size or mask >> len(words):
+        if len(words) > size:
             raise Fault(f"it has more than the {size} operands of {cls.__name__.upper()}")
-        self.words = words + [0] * (size - len(words))
-        self.registers = [(at, _check_register(words[at])) for at in range(size) if mask >> at & 1]
-        """The position of each word that a register supplies, and that register."""
-        self.packet: Any = tuple.__new__(cls, [field.value(self.words) for field in layout])
-        self._fields: list[tuple[int, Field]] = []
-        for position, field in enumerate(layout):
-            if any(field.start <= at < field.stop for at, _ in self.registers):
-                if field.fixed:
-                    raise Fault(f"its '{field.name}' must be immediate")
-                self._fields.append((position, field))
+        words = words + [0] * (size - len(words))
+        registers = {at: _check_register(words[at]) for at in range(size) if mask >> at & 1}
+        for field in layout:
+            if field.fixed and field.start in registers:
+                raise Fault(f"its '{field.name}' must be immediate")
             if field.name in ("result", "index"):
-                _check_register(self.words[field.start])
+                _check_register(words[field.start])
+        self.packet: Any = tuple.__new__(cls, [field.value(words) for field in layout])
+        """With register numbers where `resolve` gives their values."""
+        self.operands = Operands(self.packet, words, registers)
 
     def __str__(self) -> str:
         return f"{type(self.packet).__name__.upper()} at offset {self.offset:#x}"
 
-    def resolve(self, registers: list[int]) -> Any:
-        """The packet, with each register operand replaced by that register's value."""
-        if not self.registers:
-            return self.packet
-        words, values = self.words.copy(), list(self.packet)
-        for at, register in self.registers:
-            words[at] = registers[register]
-        for position, field in self._fields:
-            values[position] = field.value(words)
-        return tuple.__new__(self.packet.__class__, values)
+    @functools.cached_property
+    def step(self) -> Callable[[list[int]], Any]:
+        """Does the arithmetic on the registers that it is given, and then as `resolve`."""
+        return compile_step(self.arithmetic, self.operands)
+
+    @functools.cached_property
+    def resolve(self) -> Callable[[list[int]], Any]:
+        """Gives the packet with each register operand replaced by that register's value."""
+        return compile_step((), self.operands)
 
 
 def decode(code: bytes) -> list[Instruction]:
@@ -124,6 +113,10 @@ def _place(
     elif isinstance(packet, packets.Alu) and not 0 <= packet.op < len(packets.AluOp):
         raise Fault(f"unknown ALU operation {packet.op}")
     else:
+        if body and isinstance(body[-1].packet, packets.Alu):
+            alu = body.pop()
+            instruction.arithmetic = alu.arithmetic
+            instruction.arithmetic.append(alu.operands)
         body.append(instruction)
         if isinstance(packet, _OPENERS):
             if len(blocks) > abi.ACCELEMU_MAX_NESTING:

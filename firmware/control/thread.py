@@ -4,7 +4,6 @@ Register arithmetic and branches take no time, since the engines they feed dwarf
 endless loop cannot stop the clock for ever, every trip is charged to the job's step budget.
 """
 
-import operator
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
@@ -19,28 +18,9 @@ from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi.clock import MS, NS, US
 from accelemu.uapi.cmd import packets
-from accelemu.uapi.cmd.packets import AluOp
 
 Handler: TypeAlias = Callable[[Instruction, Any, list[int]], Awaitable[None] | None]
 """Takes an instruction, its resolved packet and the registers. Only some have to be awaited."""
-
-_ALU: dict[int, Callable[[int, int], int]] = {
-    AluOp.ADD: operator.add,
-    AluOp.SUB: operator.sub,
-    AluOp.MUL: operator.mul,
-    AluOp.DIV: operator.floordiv,
-    AluOp.MOD: operator.mod,
-    AluOp.MIN: min,
-    AluOp.MAX: max,
-    AluOp.AND: operator.and_,
-    AluOp.OR: operator.or_,
-    AluOp.XOR: operator.xor,
-    AluOp.EQ: operator.eq,
-    AluOp.NE: operator.ne,
-    AluOp.LT: operator.lt,
-    AluOp.LE: operator.le,
-}
-_SIGN = 1 << 63
 
 
 class Thread:
@@ -56,6 +36,7 @@ class Thread:
         self.sim = context.sim
         self.handlers: dict[type, Handler] = {
             packets.Nop: lambda *_: None,
+            packets.Alu: lambda *_: None,  # Its `step` has done it.
             packets.Load: self._load,
             packets.Store: self._store,
             packets.Loop: self._loop,
@@ -75,21 +56,15 @@ class Thread:
         handlers = self.handlers
         try:
             for instruction in block:
-                kind = instruction.packet.__class__
-                if kind is packets.Alu:  # Most of any program, so it is spelt out here.
-                    words = instruction.words.copy()
-                    for at, register in instruction.registers:
-                        words[at] = registers[register]
-                    op, result, a, b = words
-                    if b == 0 and op in (AluOp.DIV, AluOp.MOD):
-                        raise Fault("division by zero")
-                    registers[result] = (_ALU[op](a, b) + _SIGN) % (2 * _SIGN) - _SIGN
-                    continue
-                if kind not in handlers:
+                packet = instruction.step(registers)
+                handler = handlers.get(packet.__class__)
+                if handler is None:
                     raise Fault("this device has no such packet")
-                waiting = handlers[kind](instruction, instruction.resolve(registers), registers)
+                waiting = handler(instruction, packet, registers)
                 if waiting is not None:
                     await waiting
+        except ZeroDivisionError:
+            raise Fault(f"division by zero, on the way to the {instruction}") from None
         except Fault as fault:
             fault.locate(instruction)
             raise

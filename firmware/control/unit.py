@@ -44,7 +44,8 @@ class SkippedOutputs:
         self._merge_at = 1024
 
     def add(self, region: Region) -> None:
-        self._spans.add((region.address, region.address + region.span))
+        address, row_bytes, rows, stride = region
+        self._spans.add((address, address + (rows - 1) * stride + row_bytes))
         if len(self._spans) > self._merge_at:
             merged: list[tuple[int, int]] = []
             for start, end in sorted(self._spans):

@@ -65,6 +65,7 @@ class Memory:
     def __init__(self, virtual: AddressSpace, scratchpads: Mapping[int, Scratchpad]) -> None:
         self._virtual = virtual
         self._scratchpads = scratchpads
+        self.sizes = {space: scratchpad.size for space, scratchpad in scratchpads.items()}
 
     def scratchpad(self, address: int) -> Scratchpad:
         if scratchpad := self._scratchpads.get(address >> SPACE_SHIFT):

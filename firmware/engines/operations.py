@@ -16,7 +16,7 @@ from accelemu.firmware.engines.layouts import Matrix, widen
 from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port
 from accelemu.firmware.engines.region import Region
 from accelemu.uapi.cmd.packets import Command, Copy, Gather, Matmul, Vector, VectorOp
-from accelemu.uapi.cmd.tiles import Tile
+from accelemu.uapi.cmd.tiles import SPACE_SHIFT, Tile
 
 MAX_ELEMENTS = 1 << 26
 """In one operand. Strides and broadcasts let a small buffer describe a matrix of any size."""
@@ -38,7 +38,7 @@ _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
 def tile_region(tile: Tile, rows: int, columns: int) -> Region:
     """The bytes that hold a matrix of this shape."""
-    if rows < 0 or columns < 0 or max(rows, 1) * max(columns, 1) > MAX_ELEMENTS:
+    if rows < 0 or columns < 0 or (rows or 1) * (columns or 1) > MAX_ELEMENTS:
         raise Fault(f"a {rows} x {columns} operand is not within {MAX_ELEMENTS:,} elements")
     try:
         lines, line_bytes = tile.lines(rows, columns)
@@ -72,10 +72,7 @@ class Operation:
         self.command: Any = command
         self.sources = []
         self._bind()
-        self.ddr_bytes = self.scratch_bytes = self.scratch_top = 0
-        for region in self.sources:
-            self._account(region, memory, "read")
-        self._account(self.output, memory, "write")
+        self._account(memory)
 
     def perform(self, port: Port) -> None:
         with np.errstate(all="ignore"):  # Overflow and garbage give inf and NaN, not warnings.
@@ -87,21 +84,26 @@ class Operation:
     def _compute(self, port: Port) -> Any:
         raise NotImplementedError
 
-    def _account(self, region: Region, memory: Memory, access: str) -> None:
-        address, row_bytes, rows, stride = region
-        if rows < 0 or row_bytes < 0 or stride < 0:
-            raise Fault("a size or a stride is negative")
-        size = rows * row_bytes
-        if stride < row_bytes and rows > 1 and size > MAX_ELEMENTS:
-            raise Fault(f"overlapping rows add up to more than {MAX_ELEMENTS:,} bytes")
-        memory.check(region, access)
-        if address <= OFFSET_MASK:
-            self.ddr_bytes += size
-        elif size:
-            self.scratch_bytes += size
-            top = (address & OFFSET_MASK) + (rows - 1) * stride + row_bytes
-            if top > self.scratch_top:
-                self.scratch_top = top
+    def _account(self, memory: Memory) -> None:
+        """Check each region, and add up the traffic."""
+        ddr_bytes = scratch_bytes = top = 0
+        for region in (*self.sources, self.output):
+            address, row_bytes, rows, stride = region
+            if rows < 0 or row_bytes < 0 or stride < 0:
+                raise Fault("a size or a stride is negative")
+            size = rows * row_bytes
+            if size > MAX_ELEMENTS and stride < row_bytes and rows > 1:
+                raise Fault(f"overlapping rows add up to more than {MAX_ELEMENTS:,} bytes")
+            if not size:
+                continue
+            end = (address & OFFSET_MASK) + (rows - 1) * stride + row_bytes
+            if end > memory.sizes.get(address >> SPACE_SHIFT, 0):  # Not plainly in a scratchpad.
+                memory.check(region, "write" if region is self.output else "read")
+                ddr_bytes += size
+            else:
+                scratch_bytes += size
+                top = end if end > top else top
+        self.ddr_bytes, self.scratch_bytes, self.scratch_top = ddr_bytes, scratch_bytes, top
 
 
 class _Copy(Operation):

@@ -27,6 +27,7 @@ from accelemu.uapi.cmd.tiles import (
 )
 
 _VECTOR_BYTES = 128
+_QUANTISED = frozenset({DType.Q4_0, DType.Q8_0})
 _HMX_TYPES = {(DType.F16, DType.F16, DType.F16), (DType.U8, DType.I8, DType.I32)}
 _HMX_LAYOUTS = {"dst": Layout.HMX, "a": Layout.HMX, "b": Layout.HMX_WEIGHT}
 
@@ -111,7 +112,7 @@ class Units:
         hvx = self.hvx_config
         if isinstance(command, Vector):
             op, dst, rows, columns, a, _, _ = command
-            if a.dtype in (DType.Q4_0, DType.Q8_0):
+            if a.dtype in _QUANTISED:
                 each = hvx.dequantise_cycles
             elif op == VectorOp.MOVE and (a.dtype != dst.dtype or a.layout != dst.layout):
                 each = hvx.convert_cycles

@@ -78,6 +78,8 @@ class Simulator:
         self._baton: Task | None = None
         """The model task that is running alone, and so may dispatch."""
         self._tasks: dict[trio.lowlevel.Task, Task] = {}
+        self._caller: Task | None = None
+        """The user's task that called last, kept because it is likely to call next."""
         self._closed = False
 
     def call_later(self, delay: int, callback: Callable[[], object]) -> Timer:
@@ -113,8 +115,10 @@ class Simulator:
         trio_task = current_task()
         task = self._tasks.get(trio_task)
         if task is None:
-            task = Task(f"task {trio_task.name.rpartition('.')[2]}", None)
-            task.trio_task = trio_task
+            task = self._caller
+            if task is None or task.trio_task is not trio_task:
+                task = self._caller = Task(f"task {trio_task.name.rpartition('.')[2]}", None)
+                self._adopt(task, trio_task)
         return task
 
     @contextlib.contextmanager
@@ -153,9 +157,9 @@ class Simulator:
         task.parked = True
         if task is self._baton:
             if when is not None:
-                self.wake(task, when - self.now)
+                self.schedule(task, when, self._random_bits(_RANK_BITS) + 1)
             if not self._dispatch(task):
-                await wait_task_rescheduled(functools.partial(self._abort, task))
+                await wait_task_rescheduled(task.abort)
         else:
             await self._park_until_idle(task, when)
         task.parked = False
@@ -263,10 +267,14 @@ class Simulator:
             self.schedule(task, when, self._rank(task))
         self._tasks[task.trio_task] = task
         try:
-            await wait_task_rescheduled(functools.partial(self._abort, task))
+            await wait_task_rescheduled(task.abort)
         finally:
             if task.scope is None:
                 del self._tasks[task.trio_task]
+
+    def _adopt(self, task: Task, trio_task: trio.lowlevel.Task) -> None:
+        task.trio_task = trio_task
+        task.abort = functools.partial(self._abort, task)
 
     def _rank(self, task: Task) -> int:
         return (hash((self.seed, self.now, self._clock.paths[task.trio_task])) & _RANK_MASK) + 1
@@ -283,8 +291,9 @@ class Simulator:
     async def _run(self, task: Task) -> None:
         body, task.body = task.body, None
         assert body is not None
-        task.trio_task = current_task()
-        self._tasks[task.trio_task] = task
+        trio_task = current_task()
+        self._adopt(task, trio_task)
+        self._tasks[trio_task] = task
         try:
             with trio.CancelScope() as task.scope:
                 if not self._closed:
@@ -292,7 +301,7 @@ class Simulator:
         except* Killed:
             pass
         finally:
-            del self._tasks[task.trio_task]
+            del self._tasks[trio_task]
             task.killed, task.seq = True, 0
             holds_baton = task is self._baton
             if holds_baton:

@@ -14,6 +14,7 @@ class Task:
     """A model task (an engine, a scheduler) or a user's task that has called into the model."""
 
     __slots__ = (
+        "abort",
         "body",
         "foreign",
         "killed",
@@ -26,6 +27,9 @@ class Task:
         "trio_task",
         "why",
     )
+
+    abort: Callable[[Callable[[], NoReturn]], trio.lowlevel.Abort]
+    """What Trio calls to cancel its wait."""
 
     def __init__(self, name: str, body: Callable[[], Awaitable[object]] | None) -> None:
         self.name = name

@@ -71,7 +71,7 @@ class NativeDevice(Device):
         self.holding: dict[Stream, None] = {}
         """The streams that have jobs which the kernel does not have yet."""
         self._vm = vm
-        self._submitting = trio.Lock()
+        self._submitting = False
         self._own_stream: Stream | None = None
 
     @classmethod
@@ -176,19 +176,21 @@ class NativeDevice(Device):
 
     async def submit_ready(self) -> None:
         """Give the kernel every held job whose waits have fences, including those it thus frees."""
-        with trio.CancelScope(shield=True):  # None of this blocks, and it must not stop half-way.
-            try:
-                self._submitting.acquire_nowait()
-            except trio.WouldBlock:
-                await self._submitting.acquire()
-            try:
-                moved = True
-                while moved and self.holding:
-                    moved = False
-                    for stream in list(self.holding):
-                        moved |= await stream.submit_next()
-            finally:
-                self._submitting.release()
+        if self._submitting:
+            return  # Another task is at it, and goes on until nothing more can be submitted.
+        self._submitting = True
+        try:
+            await self._submit_all()
+        except trio.Cancelled:
+            with trio.CancelScope(shield=True):  # Other tasks' jobs may be counting on this one.
+                await self._submit_all()
+            raise
+        finally:
+            self._submitting = False
+
+    async def _submit_all(self) -> None:
+        while ready := [stream for stream in self.holding if stream.ready]:
+            await ready[0].submit_next()
 
     async def compute(
         self,

@@ -165,18 +165,21 @@ class Stream:
         if self._failure is not None and event.value > self._succeeded and too_late:
             raise self._failure
 
-    async def submit_next(self) -> bool:
-        """Submit the oldest held job, if all that it waits for has a fence by now."""
+    @property
+    def ready(self) -> bool:
+        """Whether all that the oldest held job waits for has a fence by now."""
+        waits = self._held[0].waits
+        return not waits or all(point.value <= point.timeline.submitted for point in waits)
+
+    async def submit_next(self) -> None:
         device = self.device
         event, submit, waits, signals, requested = self._held[0]
-        if any(point.value > point.timeline.submitted for point in waits):
-            return False
-        # A point of a closed stream has no syncobj left, and needs none: it has been reached.
-        waits = [p for p in waits if not isinstance(p, Event) or p.value > p.stream.finished]
-        submit.syncs = [
-            *(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_WAIT) for point in waits),
-            *(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals),
-        ]
+        syncs = [point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals]
+        for point in waits:
+            # An event that is known to have ended needs no wait, and may have no syncobj left.
+            if not (isinstance(point, Event) and point.value <= point.stream.finished):
+                syncs.append(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_WAIT))
+        submit.syncs = syncs
         try:
             request = abi.DRM_IOCTL_ACCELEMU_GROUP_SUBMIT
             await device.ioctl(request, group_handle=self._group, queue_submits=[submit])
@@ -192,7 +195,6 @@ class Stream:
         self._held.popleft()
         if not self._held:
             del device.holding[self]
-        return True
 
     async def _refused(self, error: OSError, signals: Sequence[Point]) -> None:
         """The job will never run. Reach its points all the same, so that nobody waits for ever."""
