@@ -26,14 +26,14 @@ MUTATIONS = [
         Job.hardware_signaled,
         "fence.error",
         "0",
-        "scheduler/errors-do-not-spread",
+        "native-recovery/errors-do-not-spread",
     ),
     Mutation(
         "passes a dependency's error on",
         Entity._dependency_signaled,
         "self.dependency = None",
         "self.dependency = None; self.queue[0].finished.set_error(fence.error)",
-        "scheduler/errors-do-not-spread",
+        "native-recovery/errors-do-not-spread",
     ),
     Mutation(
         "keeps the first fence of a context, not the latest",

@@ -86,18 +86,6 @@ async def other_ring_dependency_is_awaited_in_full(t: Target) -> None:
     expect_equal(int(client.data[1]), 7, "what the dependent job read")
 
 
-@case("SCHED-11", "INC-3", overrides=SHORT_TIMEOUT)
-async def errors_do_not_spread(t: Target) -> None:
-    """Jobs that depend on another client's hung job run and succeed, before or after its reset."""
-    a, b = await native(t, flags=OWN_RING), await native(t, flags=OWN_RING)
-    hung = await t.send_fd(await a.start(poll=NEVER), a.sys, b.sys)
-    before = await b.start(after=[hung], dst=DATA, value=1)
-    expect_equal(await b.finish(hung), -errno.ETIMEDOUT, "the hung job's status")
-    after = await b.start(after=[hung], dst=DATA + 4, value=2)
-    expect_equal([await b.finish(before), await b.finish(after)], [1, 1], "status")
-    expect_equal(b.data[:2].tolist(), [1, 2], "what they wrote")
-
-
 @case("SCHED-13", "SCHED-15", overrides={"queues.ring_entries": 2})
 async def credits_bound_the_ring(t: Target) -> None:
     """A kill finds in the ring only the jobs that had credits, and those run on."""
