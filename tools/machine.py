@@ -13,8 +13,8 @@ from accelemu.kmd import Policy
 from accelemu.kmd.fence import sw_sync
 from accelemu.kmd.kernel import Host, Kernel, Process
 from accelemu.tools.families import family_of, sections_of
+from accelemu.tools.trace.export import record
 from accelemu.uapi.errors import InputError
-from accelemu.uapi.trace.jsonl import write_trace
 from accelemu.uapi.trace.tracer import Sink
 from accelemu.umd import open_device
 
@@ -119,8 +119,9 @@ async def open_machine(
     """Boot devices, given by profile name or file, for the length of the block.
 
     `overrides` replaces figures of the profiles, and the first one's `[host]` sets the host's
-    costs. `trace` names a file to record to, and each of `sinks` is called with every event's time
-    and the event. With `timing_only` the engines take their time but skip their arithmetic.
+    costs. `trace` names a file to record to, for Perfetto if it ends in `.pftrace`, and each of
+    `sinks` is called with every event's time and the event. With `timing_only` the engines take
+    their time but skip their arithmetic.
     """
     profiles = load_profiles(devices, overrides)
     with contextlib.ExitStack() as stack:
@@ -130,7 +131,7 @@ async def open_machine(
                 "timing_only": timing_only,
                 "profiles": [profile.as_dict() for profile in profiles],
             }
-            sinks = [*sinks, stack.enter_context(write_trace(Path(trace), header))]
+            sinks = [*sinks, stack.enter_context(record(Path(trace), header))]
         async with open_simulator(seed) as sim:
             for sink in sinks:
                 sim.trace.attach(sink)

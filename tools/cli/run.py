@@ -65,7 +65,19 @@ def command(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Run a built-in workload, or a script that defines `async def main(machine)`."""
+    """Run a built-in workload, or a script that defines `async def main(machine)`.
+
+    Given a trace, ours or a real kernel's, replay its jobs through the scheduler: with
+    -p policy=fifo|rr|fair, -p credits=N, or -p high=CLIENT (also normal and low).
+    """
+    if _is_capture(target):
+        from accelemu.tools.cli.whatif import run_capture
+
+        if inputs or outputs or devices or overrides:
+            raise InputError(f"{target}: a replay takes no --in, --out, --device or --set")
+        values = options.parse_values("-p", map("=".join, parameters.items()))
+        run_capture(Path(target), values, trace, seed, as_json)
+        return
     profiles = load_profiles(devices, overrides)
     _check_paths([target, *devices, *inputs.values()], outputs, trace, timing_only)
     activity = Activity()
@@ -107,6 +119,13 @@ def command(
         _fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
     if activity.findings:
         raise SystemExit(1)
+
+
+def _is_capture(target: str) -> bool:
+    path = Path(target)
+    if target in workload_names() or path.suffix.lower() in (".py", ".onnx"):
+        return False
+    return bool(path.suffix) or path.exists()
 
 
 @contextlib.contextmanager

@@ -64,7 +64,7 @@ class Scene:
         for job in selection.jobs:
             self._jobs[job.dev][job.ring].append(job)
         devices = dict.fromkeys([*(engine.dev for engine in selection.engines), *self._jobs])
-        groups = [self._host(), *map(self._device, devices), self._fences()]
+        groups = [self._host(), self._fences(), *map(self._device, devices)]
         self.tracks = [group for group in groups if group.children]
 
     def arrows(self) -> Iterator[tuple[Slice, Slice]]:
@@ -147,7 +147,7 @@ class Scene:
         for job in jobs:
             failed = bool(job.error) or job.killed or job.status not in ("", "ok")
             state = _errno(job.error) or (job.status if failed else "")
-            state = state or ("" if job.complete else "incomplete")
+            state = state or (job.name if job.complete else "incomplete")
             seen = self.run.last_seen(job) if job.killed or job.run is None else job.run
             for start, end in self._phases.running(job) or [(seen, seen)]:
                 piece = Slice(start, end, str(job), "error" if failed else "job", state, job)
@@ -173,7 +173,7 @@ class Scene:
                 name, words = f"{stall.cause} {stall.on}".strip(), stall_cause(stall.cause).words
                 piece = Slice(stall.start, stall.end, name, "stall", words, stall.job)
                 threads[stall.thread].append(piece)
-        return itertools.starmap(self._lane, threads.items())
+        return itertools.starmap(self._lane, sorted(threads.items()))
 
     def _partitions(self, dev: str) -> Iterator[Track]:
         for partition in self.run.partitions.values():
