@@ -3,15 +3,12 @@
 accelemu run policy.py --device gpu --set queues.shared_rings=1 --set queues.ring_entries=1
 """
 
-import numpy as np
 import trio
 
 from accelemu.kmd import Policy
-from accelemu.uapi import abi
-from accelemu.umd.cmd.builder import CommandBuilder
+from accelemu.umd import CommandBuilder
 
 JOBS = 20
-ADDRESS, PAGE = 0x10_0000, 4096
 MS = 10**9  # The machine counts picoseconds.
 
 
@@ -33,36 +30,14 @@ class ShortestFirst(Policy):
 
 async def client(machine, name, seconds, ended):
     """Submit all its jobs at once, and note when the last has ended."""
-    process = machine.process(name)
-    fd = await process.open(machine.nodes[0])
     commands = CommandBuilder()
     commands.delay(seconds)
-    code = np.frombuffer(bytes(commands), np.uint8)
-
-    async def ioctl(request, arg):
-        return await process.ioctl(fd, getattr(abi, f"DRM_IOCTL_{request}"), arg)
-
-    bo = (await ioctl("ACCELEMU_BO_CREATE", abi.drm_accelemu_bo_create(size=PAGE))).handle
-    where = await ioctl("ACCELEMU_BO_MMAP_OFFSET", abi.drm_accelemu_bo_mmap_offset(handle=bo))
-    (await process.mmap(fd, len(code), where.offset)).data[:] = code
-    vm = (await ioctl("ACCELEMU_VM_CREATE", abi.drm_accelemu_vm_create())).id
-    op = abi.drm_accelemu_vm_bind_op(bo_handle=bo, va=ADDRESS, size=PAGE)
-    await ioctl("ACCELEMU_VM_BIND", abi.drm_accelemu_vm_bind(vm_id=vm, ops=[op]))
-    group = abi.drm_accelemu_group_create(vm_id=vm, queues=[abi.drm_accelemu_queue_create()])
-    await ioctl("ACCELEMU_GROUP_CREATE", group)
-    done = (await ioctl("SYNCOBJ_CREATE", abi.drm_syncobj_create())).handle
-
-    jobs = [
-        abi.drm_accelemu_queue_submit(stream_addr=ADDRESS, stream_size=len(code))
-        for _ in range(JOBS)
-    ]
-    jobs[-1].syncs = [abi.drm_accelemu_sync_op(flags=abi.DRM_ACCELEMU_SYNC_OP_SIGNAL, handle=done)]
-    submit = abi.drm_accelemu_group_submit(group_handle=group.group_handle, queue_submits=jobs)
-    await ioctl("ACCELEMU_GROUP_SUBMIT", submit)
-    wait = abi.drm_syncobj_wait(handles=np.uint32([done]), count_handles=1, timeout_nsec=2**62)
-    await ioctl("SYNCOBJ_WAIT", wait)
-    ended[name] = machine.now
-    await process.exit()
+    async with await machine.open_device(process=machine.process(name)) as device:
+        stream = await device.stream()
+        for _ in range(JOBS):
+            await stream.launch(commands)
+        await stream.synchronize()
+        ended[name] = machine.now
 
 
 async def main(machine):
