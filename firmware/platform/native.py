@@ -24,7 +24,7 @@ class QueueConfig(Section):
     dispatch_ns: int = figure(default=1000)
     """To fetch an entry and start the core on it."""
     switch_ns: int = figure(default=5000)
-    """To load a ring into a slot that held another."""
+    """To load a ring into a slot that has been used before."""
     quantum_us: int = figure(low=1, default=10_000)
     preempts_jobs: bool = figure(default=True)
     """Whether a ring can leave its slot inside a job, or only between two."""

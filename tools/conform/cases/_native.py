@@ -5,6 +5,7 @@ families have. A job is represented by a sync file of its fence.
 """
 
 import functools
+import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -135,6 +136,12 @@ class Native(Client):
         query = abi.DRM_ACCELEMU_DEV_QUERY_DEVICE_INFO
         return await self.ask(query, abi.drm_accelemu_device_info())
 
+    async def figures(self) -> dict[str, Any]:
+        request, query = abi.DRM_IOCTL_ACCELEMU_DEV_QUERY, abi.DRM_ACCELEMU_DEV_QUERY_PROFILE
+        blob = bytearray((await self.call(request, type=query)).size)
+        await self.call(request, type=query, size=len(blob), pointer=blob)
+        return dict(json.loads(blob))
+
     async def device_status(self) -> Struct:
         return await self.ask(abi.DRM_ACCELEMU_DEV_QUERY_STATUS, abi.drm_accelemu_device_status())
 
@@ -231,10 +238,14 @@ async def native(
     process: Syscalls | None = None,
     *,
     long_running: bool = False,
+    syncs_caches: bool = False,
     priority: int = MEDIUM,
     **queue: int,
 ) -> Native:
-    """Open the node, or skip the case. `queue` gives fields of the group's one queue."""
+    """Open the node, or skip the case. `queue` gives fields of the group's one queue.
+
+    A device that does not see the CPU's caches is skipped too, unless the case `syncs_caches`.
+    """
     opened = await t.driver_client("accelemu", process)
     client = Native(opened.sys, opened.fd)
     client.vm = await client.create_vm(flags=int(long_running))

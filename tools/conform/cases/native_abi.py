@@ -1,7 +1,6 @@
 """What the native driver's ioctls accept and refuse. Each check breaks one thing only."""
 
 import errno
-import json
 
 import numpy as np
 
@@ -45,10 +44,8 @@ async def query_fits_any_buffer(t: Target) -> None:
 @case("PAN-1")
 async def query_gives_the_profile(t: Target) -> None:
     """The profile's figures come as JSON, and agree with the device's description."""
-    client, kind = await native(t), abi.DRM_ACCELEMU_DEV_QUERY_PROFILE
-    blob = bytearray((await client.call(QUERY, type=kind)).size)
-    await client.call(QUERY, type=kind, size=len(blob), pointer=blob)
-    figures, info = json.loads(blob), await client.info()
+    client = await native(t)
+    figures, info = await client.figures(), await client.info()
     expect_equal(figures["vram.bytes"], info.vram_size, "vram.bytes")
     expect(text(info.name) and text(info.rings[0].name), "the device and its ring to have names")
 

@@ -167,7 +167,7 @@ async def fifo_serves_by_age(t: Target) -> None:
     """Under FIFO, one client's backlog goes before another's later job."""
     first, second = await native(t), await native(t)
     backlog = [await first.start(delay=MS) for _ in range(5)]
-    late = await second.start()
+    late = await second.start(delay=MS)
     expect(await second.ended(late) > await first.ended(backlog[-1]), "the late job to be last")
 
 
@@ -176,7 +176,7 @@ async def round_robin_takes_turns(t: Target) -> None:
     """Under round robin, a later client does not wait for another's whole backlog."""
     first, second = await native(t), await native(t)
     backlog = [await first.start(delay=MS) for _ in range(5)]
-    late = await second.start()
+    late = await second.start(delay=MS)
     expect(await second.ended(late) < await first.ended(backlog[2]), "the late job to get a turn")
 
 

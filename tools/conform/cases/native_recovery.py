@@ -3,7 +3,7 @@
 import errno
 from typing import Any
 
-from accelemu.tools.conform.case import case, expect, expect_equal, expect_errno
+from accelemu.tools.conform.case import Failure, case, expect, expect_equal, expect_errno
 from accelemu.tools.conform.cases._native import (
     DATA,
     INNOCENT,
@@ -27,6 +27,14 @@ ONE_RING = {**QUICK, "queues.shared_rings": 1}
 async def _resets(client: Native) -> tuple[int, int]:
     status = await client.device_status()
     return status.queue_resets, status.device_resets
+
+
+async def _until_the_device_reboots(t: Target, client: Native) -> None:
+    for _ in range(300):
+        if await _resets(client) == (1, 1):
+            return
+        await t.sleep(MS)
+    raise Failure("no device reset began within three timeouts")
 
 
 def _events(t: Target) -> list[str]:
@@ -146,8 +154,7 @@ async def calls_during_a_reset(t: Target) -> None:
     guilty = await native(t)
     hardware(t).failures.ring_resets = 1
     await guilty.start(poll=NEVER)
-    while await _resets(guilty) != (1, 1):
-        await t.sleep(MS)
+    await _until_the_device_reboots(t, guilty)
     client = await native(t, flags=OWN_RING)
     expect_equal(await client.finish(await client.start(dst=DATA, value=7)), 1, "status")
     expect_equal(client.data[0], 7, "the word")
@@ -191,8 +198,7 @@ async def unplug_during_a_reset(t: Target) -> None:
     client = await native(t)
     hardware(t).failures.ring_resets = 1
     fences = [await client.start(poll=NEVER), await client.start()]
-    while await _resets(client) != (1, 1):
-        await t.sleep(MS)
+    await _until_the_device_reboots(t, client)
     hardware(t).unplug()
     for fence in fences:
         expect(await client.finish(fence) < 0, "an error")
