@@ -56,10 +56,12 @@ class Watchdog:
         try:
             if self._cause == "fault":
                 scheduler.free_finished()  # So that the oldest job is the one that faulted.
-            cause = self._cause
-            self.cancel()
+            cause, self._cause = self._cause, ""
             if not cause or not scheduler.pending or scheduler.stopped:
-                return  # The job was freed or the ring was reset while this waited its turn.
+                # The job was freed or the ring was reset while this waited its turn. If the timer
+                # runs now, it is for a later job.
+                return
+            self._timer.cancel()
             self.suspect = job = scheduler.pending[0]
             if trace.on:
                 trace.emit(JobTimedOut(job.id, scheduler.device, scheduler.name, cause))

@@ -86,6 +86,19 @@ async def test_handlers_of_rings_that_share_a_reset_run_one_at_a_time(rig, reset
     assert times == ([10] if resets_both else [10, 15])
 
 
+@on_rig
+async def test_a_timeout_that_lapses_while_it_waits_its_turn_leaves_the_next_job_timed(rig):
+    """TDR-1, TDR-4."""
+    lock = Mutex(rig.sim, "reset")
+    ring = rig.ring(timeout=10, timeout_lock=lock)
+    _, hung = rig.submit(rig.entity(ring), 12), rig.submit(rig.entity(ring))
+    await lock.acquire("another ring's handler")
+    await rig.until(15)
+    lock.release(lock.owner)
+    await rig.until(100)
+    assert ring.timeouts == [(22, hung)]
+
+
 @pytest.mark.parametrize(("given", "error"), [(0, errno.ECANCELED), (errno.ENODEV, errno.ENODEV)])
 @on_rig
 async def test_stop_detaches_the_ring_and_start_ends_what_was_not_reattached(rig, given, error):
