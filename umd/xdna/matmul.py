@@ -174,7 +174,9 @@ def _stages(shape: Sizes, tile: Sizes, dtype: str) -> list[int]:
 
 def _tiles(shape: Sizes, dtype: str, out: str) -> Iterator[Sizes]:
     """Those that fit with a wide accumulator. In k, only the longest few are worth ranking."""
-    rows, depths, columns = ([side for side in _SIDES if side < size + 8] for size in shape)
+    rows, longest, columns = ([side for side in _SIDES if side < size + 8] for size in shape)
+    # Each length is cut to the least that covers k in as many steps.
+    depths = sorted({8 * math.ceil(shape[1] / math.ceil(shape[1] / k) / 8) for k in longest})
     for m, n in itertools.product(rows, columns):
         tiles = ((m, k, n) for k in reversed(depths))
         fits = (t for t in tiles if _core_bytes(t, dtype, out, OUTPUTS[dtype][0]) <= _CORE_BYTES)
@@ -186,12 +188,10 @@ def _cost(target: Target, shape: Sizes, dtype: str, out: str, tile: Sizes) -> fl
     rows, columns = _cores(target, shape, tile)
     padded = _padded(shape, tile, (rows, 1, columns))
     rounds, steps = padded[0] * padded[2] // (m * rows * n * columns), padded[1] // k
-    inputs = k * item * (m * rows + n * columns)
-    step = max(
-        m * n * (k * item + _RESULT_COST),
-        k * item * max(m, n) * _STREAM_BYTE_COST,
-        inputs * _DRAM_BYTE_COST,
+    inputs = (
+        k * item * max(max(m, n) * _STREAM_BYTE_COST, (m * rows + n * columns) * _DRAM_BYTE_COST)
     )
     drain = m * n * _item(out) * _STREAM_BYTE_COST
-    ends = (inputs * _DRAM_BYTE_COST if steps > 1 else step) + drain * math.sqrt(rows)
-    return rounds * max(steps * step + drain, columns * _COLUMN_COST) + ends
+    work = steps * max(m * n * (k * item + _RESULT_COST), inputs) + drain
+    control = columns * _COLUMN_COST
+    return rounds * max(work, control) + min(work, control) + inputs + drain * math.sqrt(rows)

@@ -2,7 +2,8 @@
 
 `graph` declares them, `core` records what a task does, and `balance` checks that every stream and
 shard is consumed exactly. `placement` folds the grid onto cores, `buffers` and `staging` give out
-the tiles' memory, locks and channels, and `compiler` searches for a mapping that fits and emits it.
+the tiles' memory, locks and channels, and `liveness` tells whether the result can deadlock.
+`compiler` searches for a mapping that passes, and `codegen` writes its packets.
 """
 
 from accelemu.umd.xdna.dataflow.compiler import Program, Target, compile_graph

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import attrs
 
@@ -14,11 +15,14 @@ from accelemu.umd.xdna.dataflow.balance import find_edges
 from accelemu.umd.xdna.dataflow.buffers import CoreBuffers
 from accelemu.umd.xdna.dataflow.data import Tensor
 from accelemu.umd.xdna.dataflow.graph import Graph
+from accelemu.umd.xdna.dataflow.liveness import completes, is_sound
 from accelemu.umd.xdna.dataflow.placement import Group, placements
 from accelemu.umd.xdna.dataflow.resources import DoesNotFit
 from accelemu.umd.xdna.dataflow.staging import Staging, stage
 
 REPORT_BYTES = 2048
+
+_Mapping: TypeAlias = tuple[list[Group], CoreBuffers, Staging]
 
 
 @attrs.frozen
@@ -56,8 +60,24 @@ def compile_graph(graph: Graph, target: Target, *, ahead: int = QUEUE_DEPTH) -> 
         raise InputError(f"ahead must be from 1 to {QUEUE_DEPTH}, not {ahead!r}")
     if not 0 <= target.first_shim < target.columns:
         raise InputError("a partition needs at least one column with a shim tile")
-    edges, refusals = find_edges(graph), []
-    columns = range(target.columns)
+    groups, cores, staging = _map(graph, target, ahead)
+    return Program(
+        pack_overlay(target.columns, _sections(groups, cores, staging)),
+        pack_control(codegen.control_code(groups, staging.links, ahead), len(graph.tensors)),
+        target.columns,
+        tuple(graph.tensors),
+        tuple(_describe(group, cores) for group in groups),
+    )
+
+
+def _map(graph: Graph, target: Target, ahead: int) -> _Mapping:
+    """The most parallel mapping that fits and runs to its end.
+
+    A graph that deadlocks by itself gets the first that fits, and its run will name the cycle.
+    """
+    edges, columns = find_edges(graph), range(target.columns)
+    always_in_step = not edges and all(len(task.records) == 1 for task in graph.tasks)
+    stuck, refusals = [], []
     for groups in placements(graph, target.columns * CORE_ROWS):
         try:
             cores = CoreBuffers(groups, edges)
@@ -65,15 +85,18 @@ def compile_graph(graph: Graph, target: Target, *, ahead: int = QUEUE_DEPTH) -> 
         except DoesNotFit as refusal:
             refusals.append(refusal)
             continue
-        control = codegen.control_code(groups, staging.links, ahead)
-        return Program(
-            pack_overlay(target.columns, _sections(groups, cores, staging)),
-            pack_control(control, len(graph.tensors)),
-            target.columns,
-            tuple(graph.tensors),
-            tuple(_describe(group, cores) for group in groups),
+        if always_in_step or completes(groups, cores, staging, ahead):
+            return groups, cores, staging
+        stuck.append((groups, cores, staging))
+    if not stuck:
+        raise refusals[0]
+    if is_sound(graph, edges):
+        raise DoesNotFit(
+            f"every mapping that fits {target.columns} columns would deadlock, as instances that "
+            "share a core or a channel need their data in different orders; use deeper streams, "
+            "a smaller grid or more columns"
         )
-    raise refusals[0]
+    return stuck[0]
 
 
 def pack_overlay(columns: int, sections: Mapping[int, bytes]) -> bytes:

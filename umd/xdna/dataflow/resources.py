@@ -4,6 +4,7 @@ Everything that buffers a stream is a ring: some equal buffers, a lock that coun
 and a lock that counts the full ones. A core or a DMA channel sits at each end.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -40,6 +41,10 @@ class Walk(NamedTuple):
         return cls(merged[0][0], tuple(merged[1:]))
 
     @property
+    def size(self) -> int:
+        return self.length * math.prod(count for count, _ in self.loops)
+
+    @property
     def words(self) -> list[int]:
         return [self.length, *(word for loop in self.loops for word in loop)]
 
@@ -64,6 +69,8 @@ class TileBudget:
         self.buffers: list[tuple[str, int]] = []
         self.channels: dict[bool, list[str]] = {False: [], True: []}
         """Who has each channel, by whether it sends."""
+        self.served: dict[int, tuple[Sequence[Ring], bool]] = {}
+        """The rings of each channel, and whether it sends."""
         self._locks = self._descriptors = 0
 
     @property
@@ -107,6 +114,7 @@ class TileBudget:
             address, words = ring.address + slot * ring.pitch, (walk or Walk(ring.size)).words
             self.packets.append(aie.Descriptor(self.place.word, *links, address, *words))
         self.starts.append(aie.DmaStart(channel, first))
+        self.served[channel] = rings, sends
         return channel
 
     def check(self, owner: str) -> None:

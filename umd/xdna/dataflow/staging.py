@@ -112,7 +112,8 @@ class Staging:
             budget.check("a memory tile")
         for budget in self._shims:
             budget.check("a shim")
-        self.links.sort(key=lambda link: link.position // 2, reverse=True)  # Reads start first.
+        # In the order that control code starts them: group by group, and reads first.
+        self.links.sort(key=lambda link: (link.group.first_core, -(link.position // 2)))
 
     def _add_link(self, traffic: _Traffic, feeds: list[list[Index]]) -> None:
         group, task, layout, puts = traffic.group, traffic.task, traffic.layout, traffic.puts
