@@ -1,5 +1,6 @@
 """The cost of recording a trace, and of summarising a long one."""
 
+import functools
 import json
 import tempfile
 from collections.abc import Awaitable, Callable, Iterator
@@ -56,10 +57,8 @@ def trace_recording() -> Iterator[Result]:
     """How much recording slows a timing-only matmul."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "run.jsonl")
-        pairs = [
-            [cpu_seconds(lambda to=to: _record(_matmul, to), 1) for to in (None, path)]  # type: ignore[misc]
-            for _ in range(5)
-        ]
+        runs = [functools.partial(_record, _matmul, trace) for trace in (None, path)]
+        pairs = [[cpu_seconds(run, 1) for run in runs] for _ in range(5)]
         events = path.read_bytes().count(b"\n") - 1
     plain, traced = map(min, zip(*pairs, strict=True))
     detail = f"{traced * 1e3:.0f} ms / {plain * 1e3:.0f} ms, {events:,} events"

@@ -1,5 +1,7 @@
 """`accelemu trace`: questions about a recorded run, ours or a real kernel's."""
 
+import atexit
+import gc
 import importlib
 import shutil
 import sys
@@ -45,6 +47,7 @@ def command(context: click.Context) -> None:
     Hexagon profile log of llama.cpp. It may be gzipped, and `-` is standard input.
     """
     context.with_resource(bulk_allocation())
+    atexit.register(gc.freeze)  # Or Python would take the run apart on its way out.
 
 
 @command.command("summary")

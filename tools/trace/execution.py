@@ -17,6 +17,8 @@ from accelemu.tools.trace.spans import Track
 
 _START = operator.attrgetter("start")
 _END = operator.attrgetter("end")
+_RIVALS = 64
+"""More than the jobs that any device runs at once."""
 
 _STALLS = {
     "pop": "blocked in a pop on {}",
@@ -84,11 +86,18 @@ class Execution:
         return Step(start, end, Layer.FIRMWARE, cause, text.strip(), job, holder)
 
     def _lock_holder(self, job: Job, stall: Stall) -> Job | None:
-        """A job that ends just as the wait does had the lock."""
+        """A job of the same core that ended during the wait had the lock."""
         jobs = self._by_end.get(job.dev, [])
-        at = bisect.bisect_left(jobs, stall.end, key=_END)
-        ending = (other for other in jobs[at : at + 2] if other.end == stall.end)
-        return next((other for other in ending if other is not job), None)
+        at = bisect.bisect_right(jobs, stall.end, key=_END)
+        for other in reversed(jobs[max(at - _RIVALS, 0) : at]):
+            if (other.end or 0) > stall.start and _main_thread(other) == _main_thread(job):
+                return other
+        return None
+
+
+def _main_thread(job: Job) -> str:
+    """The thread that ends a job is the one that began it. The others wait to be forked."""
+    return job.stalls[-1].thread if job.stalls else ""
 
 
 @functools.lru_cache(1024)
@@ -114,8 +123,7 @@ class JobStalls:
         for stall in job.stalls:
             spans.setdefault(stall.thread, []).append((stall.start, stall.end, stall))
         self.threads = {thread: Track(each) for thread, each in spans.items()}
-        # The thread that ends a job is the one that began it, and the others wait to be forked.
-        self._main = self.threads[job.stalls[-1].thread] if job.stalls else Track()
+        self._main = self.threads.get(_main_thread(job), Track())
 
     def split(self, start: int, end: int, thread: str) -> list[tuple[int, int, Stall | None]]:
         """By the stalls of `thread` where it has any, and elsewhere by the main thread's."""

@@ -14,11 +14,12 @@ from typing import TypeAlias
 from accelemu.tools.trace.causes import Cause, Step, stall_cause
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.execution import JobStalls, unexplained
-from accelemu.tools.trace.model import Engine, Job, Op, Ring
+from accelemu.tools.trace.model import Engine, Job, Op, Ring, Span
 from accelemu.tools.trace.spans import Track
 
-Idle: TypeAlias = tuple[int, int, Cause, str]
-"""Start, end, cause, and the engine or resource that was waited for, if one is known."""
+Reason: TypeAlias = tuple[Cause, str]
+"""With the engine or resource that was waited for, if one is known."""
+Idle: TypeAlias = tuple[int, int, Reason]
 
 _State: TypeAlias = Cause | Job
 """Why no job is on the device, or else the job that is."""
@@ -30,67 +31,83 @@ class Idleness:
         self._run = chains.run
         self._states: dict[tuple[Job, ...], Track[_State]] = {}
         self._stalls: dict[Job, JobStalls] = {}
+        self._inside: dict[tuple[Job, str, bool], Track[Reason]] = {}
 
-    def of_ring(self, ring: Ring, start: int, end: int) -> Iterator[Idle]:
+    def of_ring(self, ring: Ring, start: int, end: int) -> list[Idle]:
         """The time in which the device ran none of its jobs."""
-        for low, high, state in self._state(self._ring_jobs.get(ring, ())).split(start, end):
-            if not isinstance(state, Job):
-                yield low, high, state or self._nothing(ring, low, high), ""
+        return [
+            (low, high, (state or self._nothing(ring, low, high), ""))
+            for low, high, state in self._state(self._ring_jobs.get(ring, ())).split(start, end)
+            if not isinstance(state, Job)
+        ]
 
-    def of_engine(self, engine: Engine, start: int, end: int) -> Iterator[Idle]:
+    def of_engine(self, engine: Engine, start: int, end: int) -> list[Idle]:
         """The time in which it ran no command."""
-        states, free, before = self._state(self._users(engine)), start, None
+        states, found = self._state(self._users(engine)), list[Idle]()
+        free, before = start, None
+        inside, until = Track[Reason](), start  # Most gaps are explained as the one before was.
         for op in itertools.chain(engine.ops, [None]):
-            until = end if op is None or op.start > end else op.start
-            if free < until:
-                yield from self._gap(engine, states, free, until, before, op)
-            if op is None or op.end >= end:
-                return
+            if op is None or op.start >= end:
+                break
+            if free < op.start:
+                if op.start <= until and before and op.thread == before.thread:
+                    found += inside.fill(free, op.start, _BUSY)
+                else:
+                    inside, until = self._gap(found, engine, states, (free, op.start), before, op)
             if op.end > free:
                 free = op.end
+            if before and (op.job is not before.job or op.thread != before.thread):
+                until = start
             before = op
+        if free < end:
+            self._gap(found, engine, states, (free, end), before, op)
+        return found
 
     def _gap(
         self,
+        found: list[Idle],
         engine: Engine,
         states: Track[_State],
-        start: int,
-        end: int,
+        gap: Span,
         before: Op | None,
         after: Op | None,
-    ) -> Iterator[Idle]:
-        for low, high, state in states.split(start, end):
+    ) -> tuple[Track[Reason], int]:
+        """Add to `found`. Returns the reasons within the job of `after`, and how far they hold."""
+        inside, until = Track[Reason](), gap[0]
+        for low, high, state in states.split(*gap):
             if not isinstance(state, Job):
-                known = state or after is None or after.job is not None
-                yield low, high, state or (self._nothing(None, low, high) if known else _LOST), ""
+                known = after is None or after.job is not None
+                cause = state or (self._nothing(None, low, high) if known else _LOST)
+                found.append((low, high, (cause, "")))
+                until = gap[0]
                 continue
             # Of two jobs on the device at once, the one that uses the engine next counts.
-            job = state
-            if before is not None and after is not None and before.job is after.job:
-                job = after.job or job
-            coming = after if after is not None and after.job is job else None
-            if job not in self._stalls:
-                self._stalls[job] = JobStalls(job)
-            stalls = self._stalls[job]
-            own = engine.name in stalls.threads
-            thread = engine.name if own else coming.thread if coming else ""
-            channel = not own and thread == engine.name and engine.kind == "dma"
-            for first, last, stall in stalls.split(low, high, thread):
+            job = after.job or state if before and after and before.job is after.job else state
+            thread = after.thread if after and after.job is job else ""
+            inside = self._reasons(job, engine, thread)
+            found += inside.fill(low, high, _BUSY)
+            until = states.end_of(low) if thread else gap[0]
+        return inside, until
+
+    def _reasons(self, job: Job, engine: Engine, issuer: str) -> Track[Reason]:
+        """What held up the engine's own worker, or else the thread that feeds it."""
+        if job not in self._stalls:
+            self._stalls[job] = JobStalls(job)
+        stalls = self._stalls[job]
+        # A channel that follows descriptors needs nothing more of the control thread.
+        channel = issuer == engine.name and engine.kind == "dma" and issuer not in stalls.threads
+        thread = next((name for name in (engine.name, issuer) if name in stalls.threads), "")
+        if (job, thread, channel) not in self._inside:
+            spans, last = [], self._run.last_seen(job)
+            for start, end, stall in stalls.split(job.first, last, thread):
                 if stall is not None:
                     cause = stall_cause(stall.cause)
-                    # A channel that follows descriptors needs nothing more of the control thread.
-                    if cause is Cause.CONTROL_BLOCKED and channel:
-                        cause = Cause.DATA
-                    yield first, last, cause, stall.on
-                elif job.status == "ok":
-                    yield first, last, Cause.CONTROL_BUSY, ""
-                else:
-                    quiet = max((each[-1].end for each in (job.ops, job.stalls) if each), default=0)
-                    quiet = min(max(quiet, first), last)
-                    if first < quiet:
-                        yield first, quiet, Cause.CONTROL_BUSY, ""
-                    if quiet < last:
-                        yield quiet, last, unexplained(job, last=True)[0], ""
+                    waits = channel and cause is Cause.CONTROL_BLOCKED
+                    spans.append((start, end, (Cause.DATA if waits else cause, stall.on)))
+            quiet = max((each[-1].end for each in (job.ops, job.stalls) if each), default=job.first)
+            spans.append((quiet, last, (unexplained(job, last=True)[0], "")))
+            self._inside[job, thread, channel] = Track(spans)
+        return self._inside[job, thread, channel]
 
     def _nothing(self, ring: Ring | None, start: int, end: int) -> Cause:
         """A capture that shows part of a job in a gap cannot say that there was none."""
@@ -197,6 +214,7 @@ class Idleness:
 
 
 _LOST = Cause.UNRECORDED
+_BUSY = Cause.CONTROL_BUSY, ""
 _AHEAD = (Cause.RUNNING, Cause.ORDER)
 
 

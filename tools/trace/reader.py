@@ -65,6 +65,8 @@ def bulk_allocation() -> Iterator[None]:
         yield
     finally:
         if enabled:
+            gc.freeze()  # These two make everything old, without the pass that would take.
+            gc.unfreeze()
             gc.enable()
 
 

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from accelemu.tools.trace.model import Span
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Track(Generic[T]):
@@ -28,23 +29,30 @@ class Track(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self._ends)
 
+    def end_of(self, time: int) -> int:
+        """The end of the span that has `time`, which one must."""
+        return self._ends[bisect.bisect_right(self._ends, time)]
+
     def split(self, start: int, end: int) -> list[tuple[int, int, T | None]]:
-        """Pieces that cover `start` to `end` exactly. Those with no label have None."""
-        pieces: list[tuple[int, int, T | None]] = []
+        return self.fill(start, end, None)
+
+    def fill(self, start: int, end: int, blank: U) -> list[tuple[int, int, T | U]]:
+        """Pieces that cover `start` to `end` exactly. Those with no label have `blank`."""
+        pieces: list[tuple[int, int, T | U]] = []
         spans = self._spans
         for at in range(bisect.bisect_right(self._ends, start), len(spans)):
             low, high, label = spans[at]
             if low >= end or start >= end:
                 break
             if low > start:
-                pieces.append((start, low, None))
+                pieces.append((start, low, blank))
                 start = low
             if high > end:
                 high = end
             pieces.append((start, high, label))
             start = high
         if start < end:
-            pieces.append((start, end, None))
+            pieces.append((start, end, blank))
         return pieces
 
 
@@ -66,4 +74,4 @@ def union(spans: Iterable[Span], start: int, end: int) -> list[Span]:
 
 
 def length(spans: Iterable[Span]) -> int:
-    return sum(end - start for start, end in spans)
+    return sum([end - start for start, end in spans])

@@ -1,13 +1,15 @@
 """`accelemu trace summary`: who was busy, who was idle and why, and how long jobs took."""
 
+import itertools
 import math
-from collections import Counter
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from accelemu.tools.trace.causes import IDLE_CAUSES, Cause
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.documents import Document, about, at, us
-from accelemu.tools.trace.idle import Idle, Idleness
+from accelemu.tools.trace.idle import Idle, Idleness, Reason
 from accelemu.tools.trace.model import Client, Engine, Job, Op, Partition, Ring, Span
 from accelemu.tools.trace.overlap import MOST_LANES, depth, overlaps, traffic
 from accelemu.tools.trace.reader import bulk_allocation
@@ -30,6 +32,7 @@ class _Summary:
         self._window = selection.start, selection.end
         self._length = selection.end - selection.start
         self._idleness = Idleness(chains)
+        self._loads: dict[tuple[Job, ...], Document] = {}
         self._phases = chains.phases
         self._ops = {engine: selection.ops(engine) for engine in selection.engines}
         self._busy = {engine: self._union(_spans(ops)) for engine, ops in self._ops.items()}
@@ -61,7 +64,7 @@ class _Summary:
             },
             "engines": {title(engine): self._engine(engine) for engine in self._ops},
             "overlap": self._overlap(),
-            "memory": self._memory([op for ops in self._ops.values() for op in ops]),
+            "memory": self._memory(list(itertools.chain.from_iterable(self._ops.values()))),
             "rings": {title(ring): self._ring(ring, each) for ring, each in rings.items()},
             "partitions": {title(each): self._partition(each, chosen) for each in partitions},
             "clients": {
@@ -117,10 +120,14 @@ class _Summary:
 
     def _client(self, client: Client, jobs: list[Job]) -> Document:
         busy = self._running(jobs)
-        by_engine: dict[Engine, list[Op]] = {}
+        start, end = self._window
+        by_engine: defaultdict[Engine, int] = defaultdict(int)
         for job in jobs:
             for op in job.ops:
-                by_engine.setdefault(op.engine, []).append(op)
+                if op.start >= start and op.end <= end:
+                    by_engine[op.engine] += op.end - op.start
+                else:
+                    by_engine[op.engine] += self._time([(op.start, op.end)])
         return {
             "id": client.id,
             "pid": client.pid,
@@ -128,15 +135,20 @@ class _Summary:
             "busy_us": us(busy),
             "busy_fraction": self._share(busy),
             "engines_us": {
-                self._run.title(engine): us(self._time(_spans(ops)))
-                for engine, ops in by_engine.items()
+                self._run.title(engine): us(time)
+                for engine, time in by_engine.items()
                 if engine in self._ops
             },
             **self._load(jobs),
         }
 
     def _load(self, jobs: list[Job]) -> Document:
-        """What rings, partitions and clients all report of their jobs."""
+        """What rings, partitions and clients all report. They often have the same jobs."""
+        if (key := tuple(jobs)) not in self._loads:
+            self._loads[key] = self._measure_load(jobs)
+        return self._loads[key]
+
+    def _measure_load(self, jobs: list[Job]) -> Document:
         run, (start, end) = self._run, self._window
         known = [job for job in jobs if job.complete or run.exact]
         queued = [
@@ -162,10 +174,13 @@ class _Summary:
     def _busy_and_idle(self, busy: int, intervals: Iterable[Idle]) -> Document:
         causes = dict.fromkeys(IDLE_CAUSES, 0)
         awaited: Counter[str] = Counter()
-        for start, end, cause, on in intervals:
-            causes[cause] += end - start
+        reasons: defaultdict[Reason, int] = defaultdict(int)
+        for start, end, reason in intervals:
+            reasons[reason] += end - start
+        for (cause, on), time in reasons.items():
+            causes[cause] += time
             if cause is Cause.CONTROL_BLOCKED:
-                awaited[on] += end - start
+                awaited[on] += time
         if self._selection.filters.chooses_jobs:
             causes[Cause.OTHER_JOBS] = self._length - busy - sum(causes.values())
         return {
@@ -182,7 +197,7 @@ class _Summary:
             "ddr_bytes": moved,
             "mean_gbps": self._share(moved) * _GBPS,
             "peak_gbps": peak * _GBPS,
-            "scratchpad_peak_bytes": max((op.scratch_top for op in ops), default=0),
+            "scratchpad_peak_bytes": max(map(operator.attrgetter("scratch_top"), ops), default=0),
         }
 
     def _overlap(self) -> Document:

@@ -1,5 +1,7 @@
 """Takes the events of rings, firmware and engines, which every family of device shares."""
 
+import sys
+
 from accelemu.tools.trace.builder.kernel import SchedulerEvents
 from accelemu.tools.trace.formats import Record
 from accelemu.tools.trace.model import Client, Hold, Op, Partition, Source, Stall, Tenure
@@ -102,29 +104,43 @@ class DeviceEvents(SchedulerEvents):
         self.engine(record.get("dev", ""), record["engine"]).kind = record.get("kind", "")
 
     def on_engine_op(self, time: int, record: Record) -> None:
-        get, start = record.get, min(record["start"], time)
-        dev = get("dev", "")
-        engine, job = self.engine(dev, record["engine"]), self.on_device.get((dev, get("job", -1)))
+        get, start = record.get, record["start"]
+        dev, name, queued = get("dev", ""), record["engine"], get("queued", start)
+        engine = self.run.engines.get((dev, name)) or self.engine(dev, name)
+        job = self.on_device.get((dev, get("job", -1)))
+        if not queued <= start <= time:
+            queued = start = min(start, time)
         op = Op(
             engine,
             job,
-            get("op", ""),
-            get("label", ""),
-            get("thread", ""),
-            min(get("queued") or start, start),
+            sys.intern(get("op", "")),
+            sys.intern(get("label", "")),
+            sys.intern(get("thread", "")),
+            queued,
             start,
             time,
             get("ddr_bytes", 0),
             get("scratch_top", 0),
         )
         engine.ops.append(op)
-        if job is not None:
+        if job is None:
+            self.adopt_op(op)
+        else:
             job.ops.append(op)
 
     def on_stall(self, time: int, record: Record) -> None:
         get, job, start = record.get, self.device_job(record), min(record["start"], time)
-        cause = record["cause"]
-        stall = Stall(get("dev", ""), get("thread", ""), job, cause, get("on", ""), start, time)
+        names = get("dev", ""), get("thread", ""), record["cause"], get("on", "")
+        dev, thread, cause, on = map(sys.intern, names)  # A long run has millions of each.
+        stall = Stall(dev, thread, job, cause, on, start, time)
         self.run.stalls.append(stall)
-        if job is not None:
+        if job is None:
+            self.adopt_stall(stall)
+        else:
             job.stalls.append(stall)
+
+    def adopt_op(self, op: Op) -> None:
+        """Find the job of a command that names none, if the family knows how."""
+
+    def adopt_stall(self, stall: Stall) -> None:
+        """Likewise."""

@@ -10,7 +10,7 @@ import attrs
 
 from accelemu.tools.trace.builder.device import DeviceEvents
 from accelemu.tools.trace.formats import Record
-from accelemu.tools.trace.model import Hold, Job, Source
+from accelemu.tools.trace.model import Hold, Job, Op, Source, Stall
 
 _DIRECTIONS = {1: "inbound", 2: "outbound"}
 
@@ -69,23 +69,16 @@ class QaicEvents(DeviceEvents):
             transfers.remove(found)
             found.job.done, found.job.error = time, record["error"]
 
-    def on_engine_op(self, time: int, record: Record) -> None:
-        super().on_engine_op(time, record)
-        if not self._open:
-            return
-        key = record.get("dev", ""), record["engine"]
-        op = self.run.engines[key].ops[-1]
-        for transfer in self._open.get(key, ()):
+    def adopt_op(self, op: Op) -> None:
+        for transfer in self._open.get((op.engine.dev, op.engine.name), ()):
             if transfer.op == op.name and len(transfer.job.ops) < transfer.elements:
                 op.job = job = transfer.job
                 job.ops.append(op)
-                job.start, job.end, job.status = job.ops[0].queued, time, "ok"
+                job.start, job.end, job.status = job.ops[0].queued, op.end, "ok"
                 return
 
-    def on_stall(self, time: int, record: Record) -> None:
-        super().on_stall(time, record)
-        stall = self.run.stalls[-1]
-        for transfer in self._open.get((stall.dev, stall.thread), ()) if self._open else ():
+    def adopt_stall(self, stall: Stall) -> None:
+        for transfer in self._open.get((stall.dev, stall.thread), ()):
             if len(transfer.job.ops) < transfer.elements:
                 stall.job = transfer.job
                 transfer.job.stalls.append(stall)

@@ -8,6 +8,7 @@ import functools
 import importlib
 import itertools
 import json
+import operator
 import pkgutil
 import re
 import typing
@@ -65,7 +66,6 @@ def _read_header(line: str, name: str) -> Record:
 
 
 def _batches(lines: Iterator[str], source: Source) -> Iterator[list[Record]]:
-    sound: set[tuple[object, ...]] = set()
     damaged, ended = 0, False
     while batch := list(itertools.islice(lines, _BATCH)):
         parsed = _parse(f"[{','.join(batch)}]")
@@ -74,7 +74,7 @@ def _batches(lines: Iterator[str], source: Source) -> Iterator[list[Record]]:
             parsed = [_parse(line) for line in batch if line.lstrip().startswith("{")]
             if parsed and parsed[-1] is None and not batch[-1].endswith("\n"):
                 parsed.pop()
-        records = [record for record in parsed if _is_sound(record, sound)]
+        records = parsed if _all_sound(parsed) else [each for each in parsed if _all_sound([each])]
         if len(records) < len(parsed):
             if any(isinstance(each, dict) and each.get("format") == FORMAT for each in parsed):
                 raise InputError(f"{source.name}: holds several traces; give one at a time")
@@ -96,19 +96,21 @@ def _parse(text: str) -> typing.Any:
         return None
 
 
-def _is_sound(record: typing.Any, sound: set[tuple[object, ...]]) -> bool:
-    """`sound` remembers the shapes that have passed, of which a trace has a few dozen."""
+def _all_sound(records: list[typing.Any]) -> bool:
+    """A trace has only a few dozen shapes of record, and finding them takes no Python loop."""
     try:
-        shape = (record["ev"], *record, *map(type, record.values()))
-        if shape in sound:
-            return True
+        types = map(tuple, map(map, itertools.repeat(type), map(dict.values, records)))
+        shapes = set(
+            zip(map(operator.itemgetter("ev"), records), map(tuple, records), types, strict=True)
+        )
     except (TypeError, KeyError):
         return False
-    if type(record.get("t")) is not int or type(record["ev"]) is not str:
-        return False
-    event = registry().get(record["ev"])
-    kinds = typing.get_type_hints(event) if event else {}
-    if any(name in record and type(record[name]) is not kind for name, kind in kinds.items()):
-        return False
-    sound.add(shape)
-    return True
+    return all(itertools.starmap(_is_sound, shapes))
+
+
+@functools.lru_cache(1024)
+def _is_sound(name: object, fields: tuple[str, ...], types: tuple[type, ...]) -> bool:
+    event = registry().get(name) if isinstance(name, str) else None
+    wanted = {"t": int, "ev": str} | (typing.get_type_hints(event) if event else {})
+    pairs = zip(fields, types, strict=True)
+    return "t" in fields and all(wanted.get(field, kind) is kind for field, kind in pairs)
