@@ -14,7 +14,7 @@ _OTHER_LINE = 64
 
 async def _set_up(t: Target) -> tuple[Native, Memory, int]:
     """A client whose program has reached memory, and a buffer at FREE with its dma-buf."""
-    client = await native(t)
+    client = await native(t, syncs_caches=True)
     code, memory = await client.memory(), await client.memory()
     code.words.view(np.uint8)[: len(program())] = np.frombuffer(program(), np.uint8)
     await client.sync(await client.export_buffer(code.handle), WRITE | END)

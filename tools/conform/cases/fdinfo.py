@@ -62,7 +62,7 @@ async def engine_keys(t: Target) -> None:
 @case("FD-5", "FD-6")
 async def memory_totals(t: Target) -> None:
     """Totals follow buffers being made, shared, used and closed, in the largest exact unit."""
-    client = await _client(t, "drm-total-memory")
+    client = await _client(t, "drm-active-memory")
 
     async def sizes() -> list[str]:
         info = await client.fdinfo()
