@@ -248,6 +248,8 @@ async def native(
     """
     opened = await t.driver_client("accelemu", process)
     client = Native(opened.sys, opened.fd)
+    if not (syncs_caches or (await client.figures())["host.coherent"]):
+        raise Skip("the device does not see the CPU's caches")
     client.vm = await client.create_vm(flags=int(long_running))
     code, data = await client.memory(), await client.memory()
     code.words.view(np.uint8)[: len(program())] = np.frombuffer(program(), np.uint8)
