@@ -22,6 +22,7 @@ from accelemu.firmware.xdna.context import Context
 from accelemu.firmware.xdna.partition import Partition
 from accelemu.uapi import Struct, abi
 from accelemu.uapi.clock import US
+from accelemu.uapi.cmd.aie import Place
 from accelemu.uapi.structs import sizeof
 
 if TYPE_CHECKING:
@@ -166,14 +167,16 @@ class Management:
         return reply
 
     def _tile_info(self, message: Message) -> Struct | None:
+        rows = [2, 1, 0]
+        capacities = [Place(0, row).capacity for row in rows]
         reply: Struct = abi.aie2_tile_info_reply(
             col_size=sizeof("aie2_column_status"),
             cols=self._firmware.geometry.columns,
             rows=ROWS,
             row_count=[CORE_ROWS, 1, 1],
-            row_start=[2, 1, 0],
-            dma_channels=[2, 6, 2],
-            locks=[16, 64, 16],
+            row_start=rows,
+            dma_channels=[each.channels for each in capacities],
+            locks=[each.locks for each in capacities],
         )
         return reply
 

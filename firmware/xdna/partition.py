@@ -42,6 +42,8 @@ class Partition:
         self._waiting: list[Context] = []
         self._loaded: Overlay | None = None
         self._to_preload: Context | None = None
+        """The context whose overlay is to be loaded, or is being, ahead of its first command."""
+        self._load_ends = 0
         self._saved_bytes = 0
         """State that the next reconfiguration must first write out."""
         self._turn_start = self._quota_start = 0
@@ -93,7 +95,12 @@ class Partition:
 
     def enqueue(self, context: Context) -> None:
         """`context` had no work, and has some."""
-        if self._trace.on and (self.running or self._waiting):
+        left = self._load_ends - self._sim.now
+        if left > 0 and context is self._to_preload and not (self._waiting or self.running):
+            self._begin_turn(context)  # The rest of its preload becomes the start of its turn.
+            self._grant(context.name, left)
+            return
+        if self._trace.on and (self.running or self._waiting or left > 0):
             self._trace.emit(SlotWait(self._dev, context.name, "slots"))
         self._waiting.append(context)
         self._work.wake_all()
@@ -124,19 +131,30 @@ class Partition:
             if self._waiting:
                 context = min(self._waiting, key=lambda each: each.priority)
                 self._waiting.remove(context)
-                self._to_preload = None
-                self.running, self._turn_start = context, self._sim.now
-                self._end_turn(context, await self._take_turn(context))
+                self._begin_turn(context)
+                self._end_turn(context, await self._take_turn(context, granting=True))
             elif self._to_preload:
-                overlay, self._to_preload = self._to_preload.overlay(0), None
                 with contextlib.suppress(Fault):  # Its first command will meet it again.
-                    await self._switch(overlay, None, granting=False)
+                    await self._switch(self._to_preload.overlay(0), None, granting=False)
+                self._to_preload = None
+                if self.running:
+                    self._end_turn(
+                        self.running, await self._take_turn(self.running, granting=False)
+                    )
             else:
                 await self._work.wait(None, latency=round(self._config.wake_us * US))
 
-    async def _take_turn(self, context: Context) -> str:
-        """Run its commands, and return why they stopped."""
-        granting = True
+    def _begin_turn(self, context: Context) -> None:
+        self.running, self._turn_start, self._to_preload = context, self._sim.now, None
+
+    def _grant(self, name: str, switch: int) -> None:
+        """The quota runs from the end of the reconfiguration, which takes `switch` more."""
+        self._quota_start = self._sim.now + switch
+        if self._trace.on:
+            self._trace.emit(SlotGrant(self._dev, name, self.name, switch))
+
+    async def _take_turn(self, context: Context, *, granting: bool) -> str:
+        """Run its commands, and return why they stopped. `granting` if `_grant` is still due."""
         while context.chains:
             chain = context.chains[0]
             try:
@@ -191,10 +209,8 @@ class Partition:
         overlay = context.overlay(slot.cu)
         if overlay != self._loaded or chain.saved is not None:
             await self._switch(overlay, chain, granting=granting)
-        elif granting and self._trace.on:
-            self._trace.emit(SlotGrant(self._dev, context.name, self.name, 0))
-        if granting:
-            self._quota_start = self._sim.now
+        elif granting:
+            self._grant(context.name, 0)
         if not chain.resume_at:
             overhead = config.command_us + (0 if chain.started else config.message_us)
             self._trace_start(context, chain)
@@ -237,8 +253,9 @@ class Partition:
             (config.switch_us + cores * config.load_core_us) * US
             + state_bytes / gbps(config.save_gbps)
         )
-        if granting and self._trace.on:
-            self._trace.emit(SlotGrant(self._dev, overlay.context, self.name, duration))
+        self._load_ends = start + duration
+        if granting:
+            self._grant(overlay.context, duration)
         await self._sim.sleep(duration)
         for context in self.contexts:
             context.counters.reconfigurations += context.memory is overlay.memory
@@ -254,7 +271,7 @@ class Partition:
 
     def _clear(self) -> None:
         self._tiles.clear()
-        self._loaded = None
+        self._loaded, self._load_ends = None, 0
 
     def _fail(self, context: Context, chain: Chain, fault: Fault) -> None:
         self._clear()

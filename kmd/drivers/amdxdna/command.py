@@ -62,7 +62,7 @@ class Encoded(NamedTuple):
 
     opcode: int
     slots: bytes
-    count: int  # type: ignore[assignment]
+    commands: int
 
 
 class Command:

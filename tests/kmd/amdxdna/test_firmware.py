@@ -25,7 +25,7 @@ from accelemu.tools.conform.target import Target
 from accelemu.tools.machine import open_machine
 from accelemu.uapi import InputError, abi
 from accelemu.uapi.clock import MS, SEC, US
-from accelemu.uapi.trace.queue import JobHang
+from accelemu.uapi.trace.queue import JobHang, JobStart, SlotGrant
 from accelemu.uapi.trace.xdna import ContextSwitch, Preempt
 from accelemu.umd.xdna import compile_matmul
 
@@ -96,6 +96,16 @@ async def test_each_change_of_context_reconfigures_the_array(virtual_clock, devi
         assert [(now - each.start) / MS for now, each in switches] == pytest.approx([ms] * 3, 0.01)
         assert a.is_right()
         assert b.is_right()
+
+
+async def test_a_command_sent_during_its_preload_waits_for_the_rest(virtual_clock):
+    async with rig("xdna-npu4") as (t, _, events):
+        product = await Product.make(t.machine, (128, 64, 256))
+        await t.sleep(MS)
+        await (await product.submit()).wait()
+        [(granted, grant)], [(loaded, _)] = events(SlotGrant), events(ContextSwitch)
+        assert 0 < grant.switch == loaded - granted < 4 * MS
+        assert [now for now, _ in events(JobStart)] == [loaded]
 
 
 async def test_a_higher_priority_stops_a_command_at_a_preemption_point(virtual_clock):

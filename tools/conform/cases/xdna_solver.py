@@ -96,9 +96,9 @@ async def demand(t: Target) -> None:
     npu = await Npu.open(t)
     most = (4096 * 1800 if await npu.columns() == 8 else 2048 * 1600) // 1000 // 2
     for qos in ({"fps": 1}, {"latency": 2000}, {"fps": 1, "latency": 1000}):
-        await npu.context(1, gops=most, **qos)
+        await npu.context(1, None, gops=most, **qos)
         with expect_errno(errno.EINVAL):
-            await npu.context(1, gops=most + 1, **qos)
+            await npu.context(1, None, gops=most + 1, **qos)
     with expect_errno(errno.EINVAL):
         await npu.context(1, gops=most, fps=1, latency=500)
     await npu.context(1, gops=1 << 30, fps=2)
