@@ -10,7 +10,6 @@ import attrs
 
 from accelemu.kmd.sched import Priority
 from accelemu.kmd.sched.policies import POLICIES
-from accelemu.tools.trace.causes import Cause, Layer
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.model import Fence, Job, Ring, Run
 from accelemu.tools.trace.selection import Filters, select
@@ -136,12 +135,6 @@ class Plan:
         return job in self.rank and self.rank[job] < self.rank[other]
 
     def _ring_plan(self, ring: Ring, jobs: list[Job]) -> RingPlan:
-        wake_ups = [
-            step.duration
-            for job in jobs
-            for step in self._chains.phases(job)
-            if step.layer is Layer.SCHEDULER and step.cause is Cause.HOST
-        ]
         changes = sorted(
             change
             for job in jobs
@@ -155,9 +148,21 @@ class Plan:
         return RingPlan(
             policy or "fifo",
             max(ring.credit_limit or peak, *(job.credits for job in jobs), 1),
-            statistics.median_low(wake_ups or [0]),
+            self._wake_up(jobs),
             assumed=policy is None or not ring.credit_limit,
         )
+
+    def _wake_up(self, jobs: list[Job]) -> int:
+        """The scheduler's usual delay: from the last thing that could have woken it, to a run."""
+        ends = sorted(job.done for job in jobs if job.done is not None)
+        delays = []
+        for job in jobs:
+            ready = self._chains.phases.ready(job)
+            if job.run is None or ready is None or (job.ahead and job.ahead.run == job.run):
+                continue
+            freed = bisect.bisect_right(ends, job.run)
+            delays.append(job.run - min(job.run, max([ready, *ends[max(0, freed - 1) : freed]])))
+        return statistics.median_low(delays or [0])
 
 
 def _entered(job: Job) -> int:
