@@ -1,6 +1,7 @@
 """c = a @ b, for matrices of any shape."""
 
 import re
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from accelemu.tools.run.parameters import require_positive
 from accelemu.tools.run.reference import check_matmul, checked
 from accelemu.tools.run.request import Outcome, Request
 from accelemu.uapi.errors import InputError
+from accelemu.umd.xdna import XdnaDevice
 
 INPUTS = ("a", "b")
 OUTPUTS = ("c",)
@@ -25,8 +27,9 @@ async def run(
     weights: str | None = None,
     out: str | None = None,
     tile: str | None = None,
+    columns: int | None = None,
 ) -> Outcome:
-    require_positive(m=m, n=n, k=k)
+    require_positive(m=m, n=n, k=k, columns=columns)
     given = request.inputs
     if len(given) == 1:
         raise InputError("matmul needs both --in a=FILE and --in b=FILE, or neither")
@@ -36,8 +39,17 @@ async def run(
     generated = np.int8 if dtype == "int8" else np.float32
     a = request.input("a", {"m": m, "k": k}, defaults, dtype=generated)
     b = request.input("b", {"k": k, "n": n}, defaults, dtype=generated)
-    c = await device.matmul(a, b, dtype=dtype, weights=weights, out=out, tile=_parse_tile(tile))
-    return checked("c", c, None if request.timing_only else check_matmul(c, a, b, dtype, weights))
+    options: dict[str, Any] = {} if columns is None else {"columns": columns}
+    if options and not isinstance(device, XdnaDevice):
+        raise InputError(f"-p columns needs an XDNA device, not {device.name}")
+    sizes = _parse_tile(tile)
+    c = await device.matmul(a, b, dtype=dtype, weights=weights, out=out, tile=sizes, **options)
+    if request.timing_only:
+        return checked("c", c, None)
+    verified, note = check_matmul(c, a, b, dtype, weights)
+    if not verified and isinstance(device, XdnaDevice) and tile and c.itemsize < 4:
+        note += f"; a tile with no room for 32-bit sums keeps them as {out} at every step along k"
+    return checked("c", c, (verified, note))
 
 
 def _parse_tile(text: str | None) -> tuple[int, ...] | None:
