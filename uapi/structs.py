@@ -100,12 +100,13 @@ class StructArray:
         if len(items) == 1:  # The usual case, and it need not move.
             self.memory, self.pointees = items[0].memory, items[0].pointees
             return
-        self.memory = memoryview(bytearray().join([item.memory for item in items]))
-        self.pointees = {}
+        joined = bytearray().join([item.memory for item in items])
+        self.memory, self.pointees = memoryview(joined), {}
+        base = ffi.from_buffer(joined)
         for index, item in enumerate(items):
             start = index * size
             _set_memory(item, self.memory[start : start + size])
-            _set_cdata(item, ffi.from_buffer(pointer_type(item._ctype), item.memory))
+            _set_cdata(item, ffi.cast(pointer_type(item._ctype), base + start))
             for offset, pointee in item.pointees.items():
                 self.pointees[start + offset] = pointee
 
@@ -130,7 +131,10 @@ def pointer_type(ctype: Any) -> Any:
 
 
 def overlay(name: str, memory: Any) -> Any:
-    """`struct name` as cffi data that reads and writes the start of `memory` in place."""
+    """`struct name` as cffi data that reads and writes the start of `memory` in place.
+
+    Pass a bytearray or an ndarray. CPython 3.11 can crash collecting a cycle with a memoryview.
+    """
     return ffi.from_buffer(pointer_type(f"struct {name}"), memory)
 
 

@@ -50,7 +50,7 @@ class Thread:
         }
 
     def origin(self) -> Origin:
-        return Origin(self.context.job, self.label, self.name, self.sim.now)
+        return tuple.__new__(Origin, (self.context.job, self.label, self.name, self.sim.now))
 
     async def execute(self, block: list[Instruction], registers: list[int]) -> None:
         handlers = self.handlers

@@ -68,14 +68,16 @@ class Pool:
         self._updated = now
 
     def _plan(self) -> None:
-        transfers = self._transfers
+        transfers, capacities = self._transfers, self._capacity
         if not transfers:
             self._demand = self._service = self._speed = 0.0  # Rounding errors end here.
             self._timer.cancel()
             return
-        capacity = self._capacity[min(len(transfers), len(self._capacity)) - 1]
-        self._speed = self._throttle * min(1.0, capacity / self._demand)
-        self._timer.start(max(0, round((transfers[0][0] - self._service) / self._speed)))
+        capacity = capacities[len(transfers) - 1 if len(transfers) < len(capacities) else -1]
+        share = capacity / self._demand if capacity < self._demand else 1.0
+        self._speed = speed = self._throttle * share
+        left = transfers[0][0] - self._service
+        self._timer.start(round(left / speed) if left > 0 else 0)
 
     def _finish(self) -> None:
         self._catch_up()

@@ -5,6 +5,7 @@ it ends, and a source that was overwritten meanwhile gives it the new bytes: a m
 wrong numbers, as on silicon.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -33,22 +34,28 @@ _ELEMENTWISE: dict[int, Callable[[Matrix, Any], Matrix]] = {
     VectorOp.RSQRT: lambda a, b: 1 / np.sqrt(a + b),
 }
 _REDUCTIONS: dict[int, np.ufunc] = {VectorOp.ROW_MAX: np.maximum, VectorOp.ROW_SUM: np.add}
+_new = tuple.__new__  # Three times as quick as calling a NamedTuple.
+_FILL = VectorOp.FILL
 _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
 
 def tile_region(tile: Tile, rows: int, columns: int) -> Region:
     """The bytes that hold a matrix of this shape."""
+    address, dtype, layout, stride = tile
     if rows < 0 or columns < 0 or (rows or 1) * (columns or 1) > MAX_ELEMENTS:
         raise Fault(f"a {rows} x {columns} operand is not within {MAX_ELEMENTS:,} elements")
     try:
-        lines, line_bytes = tile.lines(rows, columns)
+        lines, line_bytes = _lines(dtype, layout, rows, columns)
     except KeyError:
-        if tile.dtype == 0:
-            raise Fault("an operand that it needs is absent") from None
-        raise Fault(f"type {tile.dtype} in layout {tile.layout} does not exist") from None
-    if not (rows and columns):
-        lines = 0
-    return Region(tile.address, line_bytes, lines, tile.stride or line_bytes)
+        problem = f"type {dtype} in layout {layout} does not exist"
+        raise Fault(problem if dtype else "an operand that it needs is absent") from None
+    return _new(Region, (address, line_bytes, lines, stride or line_bytes))
+
+
+@functools.lru_cache(1024)
+def _lines(dtype: int, layout: int, rows: int, columns: int) -> tuple[int, int]:
+    lines, line_bytes = Tile(0, dtype, layout).lines(rows, columns)
+    return lines if rows and columns else 0, line_bytes
 
 
 class Operation:
@@ -167,7 +174,7 @@ class _Vector(_OnTiles):
             raise Fault(f"unknown vector operation {op}")
         self.name = _VECTOR_NAMES[op]
         self.output = tile_region(dst, rows, min(columns, 1) if op in _REDUCTIONS else columns)
-        if op != VectorOp.FILL:
+        if op != _FILL:
             self.sources.append(tile_region(a, rows, columns))
         if b.dtype:
             self.sources.append(tile_region(b, rows, columns))

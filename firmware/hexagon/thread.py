@@ -10,7 +10,6 @@ from accelemu.firmware.engines.operations import bind
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.hexagon.dma_queue import DmaQueue
 from accelemu.firmware.hexagon.op import HtpThread
-from accelemu.firmware.hexagon.units import check_for_hvx
 from accelemu.uapi.cmd import packets
 from accelemu.uapi.cmd.packets import Command, Engine, Matmul, PopMode, Signal
 
@@ -44,7 +43,6 @@ class HvxThread(Thread):
     async def run(self, command: Command) -> None:
         """Execute a command on this thread's HVX unit."""
         context = self.context
-        check_for_hvx(command)
         operation = bind(command, context.memory)
         await context.work(context.units.run_hvx(self.index, operation, self.origin()))
         context.complete(operation, context.cache)
@@ -66,7 +64,7 @@ class HvxThread(Thread):
         return region
 
     def _issue(self, at: Instruction, command: Command, regs: list[int]) -> Awaitable[None] | None:
-        if at.engine == Engine.SELF:
+        if not at.engine:  # Engine.SELF
             regs[at.result] = 1
             return self.run(command)
         if at.engine == Engine.HMX:
@@ -90,18 +88,19 @@ class HvxThread(Thread):
     async def _pop(self, _: Instruction, packet: packets.Pop, registers: list[int]) -> None:
         engine, mode, result = packet
         hmx = self.context.hmx_queue
-        if engine == Engine.DMA and mode == PopMode.WAIT:
-            registers[result], _src = await self.dma.pop()
-        elif engine == Engine.DMA and mode == PopMode.NOWAIT:
-            registers[result], _src = self.dma.pop_nowait()
-        elif engine == Engine.HMX and mode in (PopMode.WAIT, PopMode.ONE):
-            item = await (hmx.pop() if mode == PopMode.WAIT else hmx.pop_one())
-            signal = int(item) if isinstance(item, Signal) else 0
-            registers[result] = item.dst.address if isinstance(item, Matmul) else signal
-        elif engine in (Engine.DMA, Engine.HMX) and mode == PopMode.FLUSH:
-            await (hmx if engine == Engine.HMX else self.dma).flush()
-        else:
-            raise Fault(f"engine {engine} has no pop of mode {mode}")
+        match engine, mode:
+            case Engine.DMA, PopMode.WAIT:
+                registers[result], _src = await self.dma.pop()
+            case Engine.DMA, PopMode.NOWAIT:
+                registers[result], _src = self.dma.pop_nowait()
+            case Engine.HMX, PopMode.WAIT | PopMode.ONE:
+                item = await (hmx.pop() if mode == PopMode.WAIT else hmx.pop_one())
+                signal = int(item) if isinstance(item, Signal) else 0
+                registers[result] = item.dst.address if isinstance(item, Matmul) else signal
+            case Engine.DMA | Engine.HMX, PopMode.FLUSH:
+                await (hmx if engine == Engine.HMX else self.dma).flush()
+            case _:
+                raise Fault(f"engine {engine} has no pop of mode {mode}")
 
     def _signal(self, _: Instruction, packet: packets.HmxSignal, registers: list[int]) -> None:
         if not 0 <= packet.signal < len(Signal):

@@ -5,6 +5,7 @@ That is what lets HMX slow HVX's reads of VTCM (TIME-1) but hardly its exponenti
 DMA rings add nothing once DDR is full (TIME-2).
 """
 
+import functools
 from collections.abc import Awaitable
 
 from accelemu.firmware.core import Fault
@@ -15,7 +16,7 @@ from accelemu.firmware.hexagon import config
 from accelemu.firmware.profile import Profile
 from accelemu.firmware.sim import Simulator
 from accelemu.uapi.clock import NS, US
-from accelemu.uapi.cmd.packets import Command, Gather, Matmul, Vector, VectorOp
+from accelemu.uapi.cmd.packets import Copy, Gather, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import (
     ITEM_BYTES,
     SPACE_SHIFT,
@@ -27,7 +28,7 @@ from accelemu.uapi.cmd.tiles import (
 )
 
 _VECTOR_BYTES = 128
-_QUANTISED = frozenset({DType.Q4_0, DType.Q8_0})
+_DIVISIONS = (VectorOp.DIV, VectorOp.RECIPROCAL, VectorOp.RSQRT)
 _HMX_TYPES = {(DType.F16, DType.F16, DType.F16), (DType.U8, DType.I8, DType.I32)}
 _HMX_LAYOUTS = {"dst": Layout.HMX, "a": Layout.HMX, "b": Layout.HMX_WEIGHT}
 
@@ -58,12 +59,10 @@ class Units:
         self._ddr = ddr
         self._dma_rate = gbps(profile.section(config.DdrConfig).gbps)
         self._cache = Pool(sim, gbps(self.cache_config.gbps))
-        self._vector_cycles: dict[int, float] = {
-            VectorOp.EXP: hvx.exp_cycles,
-            VectorOp.DIV: hvx.divide_cycles,
-            VectorOp.RECIPROCAL: hvx.divide_cycles,
-            VectorOp.RSQRT: hvx.divide_cycles,
-        }
+        self._slowest_vtcm_rate = self._vtcm_rate * vtcm.hmx_interference
+        self._hvx_rate = gbps(hvx.ddr_gbps)
+        self._hvx_latency = round(hvx.start_cycles * self.cycle)
+        self._vector_time = functools.lru_cache(1024)(self._time_vector)
 
     async def run_hmx(self, operation: Operation, origin: Origin) -> None:
         command, hmx = operation.command, self.hmx_config
@@ -81,16 +80,18 @@ class Units:
             self._vtcm_reads.throttle(1.0)
 
     def run_hvx(self, thread: int, operation: Operation, origin: Origin) -> Awaitable[None]:
-        hvx = self.hvx_config
-        compute = round(self._hvx_cycles(operation.command) * self.cycle)
+        command = operation.command
+        if command.__class__ is Vector:
+            op, dst, rows, columns, a, _, _ = command
+            compute = self._vector_time(op, rows * columns, dst[1:3], a[1:3])
+        else:
+            compute = self._other_time(command)
         demands: list[Demand] = []
-        if operation.scratch_bytes > compute * self._vtcm_rate * self._interference:
+        if operation.scratch_bytes > compute * self._slowest_vtcm_rate:
             demands.append((self._vtcm_reads, operation.scratch_bytes, self._vtcm_rate))
         if size := operation.ddr_bytes:
-            rate = gbps(hvx.ddr_gbps)
-            demands += [(self._cache, size, rate), (self._ddr, size, rate)]
-        latency = round(hvx.start_cycles * self.cycle)
-        return self.hvx[thread].occupy(operation, origin, compute, demands, latency)
+            demands += [(self._cache, size, self._hvx_rate), (self._ddr, size, self._hvx_rate)]
+        return self.hvx[thread].occupy(operation, origin, compute, demands, self._hvx_latency)
 
     def run_dma(
         self, thread: int, operation: Operation, origin: Origin, descriptors: int, cached: bool
@@ -108,25 +109,34 @@ class Units:
         latency = round(descriptors * dma.start_ns * NS)
         return self.dma[thread].occupy(operation, origin, round(least), demands, latency)
 
-    def _hvx_cycles(self, command: Command) -> float:
+    def _time_vector(
+        self, op: int, elements: int, dst: tuple[int, int], source: tuple[int, int]
+    ) -> int:
+        """`dst` and `source` are each a type and a layout."""
         hvx = self.hvx_config
-        if isinstance(command, Vector):
-            op, dst, rows, columns, a, _, _ = command
-            if a.dtype in _QUANTISED:
-                each = hvx.dequantise_cycles
-            elif op == VectorOp.MOVE and (a.dtype != dst.dtype or a.layout != dst.layout):
-                each = hvx.convert_cycles
-            else:
-                each = self._vector_cycles.get(op, hvx.alu_cycles)
-            width = max(ITEM_BYTES.get(a.dtype, 1), ITEM_BYTES.get(dst.dtype, 1))
-            cycles = -(-rows * columns * width // _VECTOR_BYTES) * each
-        elif isinstance(command, Matmul):
+        if source[0] in (DType.Q4_0, DType.Q8_0):
+            each = hvx.dequantise_cycles
+        elif op == VectorOp.MOVE and source != dst:
+            each = hvx.convert_cycles
+        elif op == VectorOp.EXP:
+            each = hvx.exp_cycles
+        else:
+            each = hvx.divide_cycles if op in _DIVISIONS else hvx.alu_cycles
+        width = max(ITEM_BYTES.get(source[0], 1), ITEM_BYTES.get(dst[0], 1))
+        return round(-(-elements * width // _VECTOR_BYTES) * each * self.cycle)
+
+    def _other_time(self, command: Matmul | Copy | Gather) -> int:
+        hvx = self.hvx_config
+        if isinstance(command, Gather):
+            _require_vtcm(command.table, "the table of a gather")
+            _require_vtcm(command.dst, "the destination of a gather")
+        if isinstance(command, Matmul):
             floating = command.b.dtype in (DType.F32, DType.F16, DType.BF16)
             rate = hvx.fp16_macs_per_cycle if floating else hvx.int8_macs_per_cycle
             cycles = command.m * command.n * command.k / rate
         else:
             cycles = command.rows * -(-command.row_bytes // _VECTOR_BYTES) * hvx.alu_cycles
-        return float(cycles)
+        return round(float(cycles) * self.cycle)
 
 
 def for_hmx(command: object) -> Matmul:
@@ -149,12 +159,6 @@ def for_hmx(command: object) -> Matmul:
     if (m | n | k) % TILE == 0 or min(m, n, k) < 0:
         return command
     return command._replace(m=m + -m % TILE, n=n + -n % TILE, k=k + -k % TILE)
-
-
-def check_for_hvx(command: Command) -> None:
-    if isinstance(command, Gather):
-        _require_vtcm(command.table, "the table of a gather")
-        _require_vtcm(command.dst, "the destination of a gather")
 
 
 def _require_vtcm(address: int, what: str) -> None:

@@ -90,8 +90,11 @@ def spread(
         with cb.fork(threads) as thread:
             first = cb.let(thread * units // threads * unit)
             count = cb.let(minimum((thread + 1) * units // threads * unit, extent) - first)
-            with cb.when(count > 0):
+            if isinstance(extent, int) and extent == most:
                 yield first, count
+            else:
+                with cb.when(count > 0):  # A short last chunk leaves some threads nothing.
+                    yield first, count
 
 
 def run_spread(cb: HexagonBuilder, threads: int, command: Vector, most: tuple[int, int]) -> None:
