@@ -78,7 +78,9 @@ class Command:
         if packets[0].opcode == abi.ERT_CMD_CHAIN:
             chain, handles = packets[0].split("amdxdna_cmd_chain")
             if not 0 < 8 * chain.command_count <= len(handles):
-                raise _bad(f"a chain counts {chain.command_count} commands, and lists other")
+                raise _bad(
+                    f"a chain of {chain.command_count} commands has {len(handles) // 8} handles"
+                )
             numbers = struct.unpack_from(f"<{chain.command_count}Q", handles)
             members = [lookup(number & 0xFFFFFFFF) for number in numbers]
             packets = [Packet.read(member) for member in members]
