@@ -19,6 +19,8 @@ from accelemu.tools.trace.spans import Track
 _START = operator.attrgetter("start")
 _END = operator.attrgetter("end")
 
+WAKE = "wake-up of the waiting process"
+
 
 class Wake(NamedTuple):
     """A process's wait that ended with `fence` signalled."""
@@ -27,6 +29,11 @@ class Wake(NamedTuple):
     start: int
     signaled: int
     fence: Fence
+    job: Job | None
+
+
+def job_behind(thing: Job | Fence | None) -> Job | None:
+    return thing.decider.job if isinstance(thing, Fence) else thing
 
 
 class Chains:
@@ -35,8 +42,9 @@ class Chains:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.phases = Phases(run)
+        self.assumes_waits = False
+        """Whether `resumes` has had to take it that a process waited for each of its jobs."""
         self._fine: dict[Job, list[Step]] = {}
-        self._deciders: dict[Fence, Fence] = {}
 
     def fine(self, job: Job) -> list[Step]:
         """The phases of `job`, with its time on the device divided among its commands."""
@@ -61,23 +69,34 @@ class Chains:
                 signaled = fence.signaled
                 if wait.end is not None and signaled is not None and signaled <= wait.end:
                     start = signaled if wait.start is None else wait.start
-                    wakes.setdefault(wait.pid, []).append(Wake(wait.end, start, signaled, fence))
-        for each in wakes.values():
-            each.sort(key=lambda wake: (wake.end, wake.signaled))
-        return wakes
+                    wake = Wake(wait.end, start, signaled, fence, fence.decider.job)
+                    wakes.setdefault(wait.pid, []).append(wake)
+        return _in_order(wakes)
+
+    @functools.cached_property
+    def resumes(self) -> dict[int, list[Wake]]:
+        """`wakes`, and the waits for jobs that can only be inferred."""
+        resumes = {pid: list(wakes) for pid, wakes in self.wakes.items()}
+        for job in self.run.jobs:
+            if job.client is None or (done := job.done) is None:
+                continue
+            pid, end = job.client.pid, None
+            if not self.run.exact and pid not in self.wakes:
+                self.assumes_waits, end = True, done
+            elif job.fence is None and (calls := self._calls.get(pid)):  # As on qaic.
+                call = calls.split(done, done + 1)[0][2]
+                end = calls.end_of(done) if call and "WAIT" in call else None
+            if end is not None:
+                resumes.setdefault(pid, []).append(
+                    Wake(end, done, done, job.fence or Fence(0, 0, job=job), job)
+                )
+        return _in_order(resumes)
 
     def decider(self, fence: Fence) -> Fence:
-        """The plain fence that `fence` waited for longest, if it is an array or a point."""
-        passed: dict[Fence, None] = {}
-        while fence.members and fence not in passed and fence not in self._deciders:
-            passed[fence] = None
-            fence = max(fence.members, key=_lateness)
-        fence = self._deciders.get(fence, fence)
-        self._deciders.update(dict.fromkeys(passed, fence))
-        return fence
+        return fence.decider
 
     def blocking_job(self, step: Step) -> Job | None:
-        return self.decider(step.blocker).job if isinstance(step.blocker, Fence) else step.blocker
+        return job_behind(step.blocker)
 
     def back(
         self,
@@ -101,7 +120,7 @@ class Chains:
                 return
             step = steps[at]
             start = max(step.start, floor)
-            other = self.blocking_job(step) if step.blocker and crosses(step) else None
+            other = job_behind(step.blocker) if step.blocker and crosses(step) else None
             if other is not None and other not in here and (theirs := steps_of(other)):
                 if theirs[0].start < time <= theirs[-1].end:
                     job = other
@@ -126,7 +145,7 @@ class Chains:
             if wake is not None and wake.signaled < before:
                 steps += self._on_host(pid, wake.end, time)
                 steps.append(Step(wake.signaled, wake.end, Layer.RUNTIME, Cause.HOST, WAKE, None))
-                time, current = wake.signaled, self.decider(wake.fence).job
+                time, current = wake.signaled, wake.job
             else:
                 steps += self._on_host(pid, floor, time)
                 time = floor
@@ -134,12 +153,12 @@ class Chains:
 
     def _last_wake(self, pid: int, time: int, floor: int) -> Wake | None:
         """The last wait by `time` that did hold the process up, and for a job."""
-        wakes = self.wakes.get(pid, [])
+        wakes = self.resumes.get(pid, [])
         for at in range(bisect.bisect_right(wakes, time, key=_END) - 1, -1, -1):
             wake = wakes[at]
             if wake.end <= floor:
                 break
-            if max(wake.start, floor + 1) <= wake.signaled and self.decider(wake.fence).job:
+            if max(wake.start, floor + 1) <= wake.signaled and wake.job:
                 return wake
         return None
 
@@ -162,8 +181,7 @@ class Chains:
         return {pid: Track(spans) for pid, spans in calls.items()}
 
 
-def _lateness(fence: Fence) -> tuple[bool, int]:
-    return fence.signaled is None and not fence.stub, fence.signaled or 0
-
-
-WAKE = "wake-up of the waiting process"
+def _in_order(wakes: dict[int, list[Wake]]) -> dict[int, list[Wake]]:
+    for each in wakes.values():
+        each.sort(key=lambda wake: (wake.end, wake.signaled))
+    return wakes

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from accelemu.tools.trace.causes import Cause, Step
+from accelemu.tools.trace.chain import job_behind
 from accelemu.tools.trace.documents import (
     Document,
     about,
@@ -180,7 +181,7 @@ def _inherited_inversions(explainer: Explainer) -> Iterator[Finding]:
         if job.priority is None or not job.dependencies:
             continue
         for wait in chains.phases(job):
-            low = chains.blocking_job(wait) if wait.cause is Cause.DEPENDENCY else None
+            low = job_behind(wait.blocker) if wait.cause is Cause.DEPENDENCY else None
             if low is None or low.priority is None or low.priority <= job.priority + 1:
                 continue
             lost: Counter[Job] = Counter()

@@ -24,6 +24,7 @@ from accelemu.tools.trace.selection import Selection
 from accelemu.tools.trace.why import add_up, describe, part_document, step_document
 
 _ROWS = 10
+_ASSUMED = "note: no waits were recorded, so a process is taken to wait for each job of its own"
 
 
 def critical_path(selection: Selection, chains: Chains) -> list[Step]:
@@ -63,10 +64,11 @@ def slacks(chains: Chains, end: int) -> dict[Job, int]:
         *(((fence.signaled or 0, 1, 0, n), fence) for n, fence in enumerate(holders)),
     ]
     order.sort(key=lambda pair: pair[0], reverse=True)
-    ends = {pid: [wake.end for wake in wakes] for pid, wakes in chains.wakes.items()}
+    ends = {pid: [wake.end for wake in wakes] for pid, wakes in chains.resumes.items()}
     ending: dict[tuple[str, int | None], list[Job]] = {}
     for job in jobs:
         ending.setdefault((job.dev, job.end), []).append(job)
+    settled: dict[tuple[int, int], int] = {}
     for (time, *_), thing in order:
         if isinstance(thing, Fence):
             for member in thing.members if thing in slack else ():
@@ -91,8 +93,12 @@ def slacks(chains: Chains, end: int) -> dict[Job, int]:
                     bound(holder, spare(step.end, 0))
         pid = thing.client.pid if thing.client else 0
         if index := bisect.bisect_right(ends.get(pid, []), thing.first):
-            wake = chains.wakes[pid][index - 1]
-            bound(wake.fence, spare(thing.first, 0) + max(wake.start - wake.signaled, 0))
+            if (pid, index) in settled and settled[pid, index] <= spare(thing.first, 0):
+                continue
+            settled[pid, index] = most = spare(thing.first, 0)
+            first = bisect.bisect_left(ends[pid], ends[pid][index - 1])
+            for wake in chains.resumes[pid][first:index]:  # One call may have waited for several.
+                bound(wake.fence, most + max(wake.start - wake.signaled, 0))
     return {job: slack[job] for job in jobs}
 
 
@@ -112,6 +118,7 @@ def document(selection: Selection, chains: Chains | None = None) -> Document:
     jobs = [job for job in run.jobs if job in chosen or job in on_path]
     return {
         "trace": about(run),
+        "assumes_waits": chains.assumes_waits,
         "length_us": us(sum(by_cause.values())),
         "causes_us": {cause.value: us(time) for cause, time in by_cause.most_common()},
         "parts": [part_document(part) for part in add_up(steps)],
@@ -144,6 +151,7 @@ def render(path: Document, everything: bool = False) -> str:
                 + count(len(jobs), "job"),
                 ", ".join(f"{percent(time, total)} {words}" for words, time in causes[:4]),
                 *file_notes(path["trace"]),
+                _ASSUMED if path["assumes_waits"] else "",
             ]
         ),
         short_table(

@@ -15,6 +15,8 @@ from accelemu.uapi.clock import US, format_time
 
 Document: TypeAlias = dict[str, Any]
 
+CONTAINERS = {"dma_fence_chain": "timeline point", "dma_fence_array": "array"}
+
 
 def us(ps: float) -> float:
     return ps / US
@@ -50,8 +52,11 @@ def job_name(job: Job) -> str:
 def fence_name(fence: Fence) -> str:
     if fence.job is not None:
         what = str(fence.job) if fence.role == "finished" else f"{fence.job} {fence.role}"
+    elif fence.driver in CONTAINERS:
+        what = CONTAINERS[fence.driver]
+        what += f", behind {fence.decider.job}" if fence.decider.job else ""
     else:
-        what = f"{fence.driver} {fence.timeline}".removesuffix(" unbound").strip()
+        what = f"{fence.driver} {fence.timeline}".strip()
     return f"fence {fence} ({what})" if what else f"fence {fence}"
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from accelemu.tools.text import printable
 from accelemu.tools.trace.documents import (
+    CONTAINERS,
     Document,
     about,
     at,
@@ -20,7 +21,6 @@ from accelemu.tools.trace.model import Fence, Run
 from accelemu.tools.trace.selection import Selection
 
 _ROWS = 16
-_KINDS = {"dma_fence_chain": "timeline point", "dma_fence_array": "array"}
 
 
 def chosen_fences(selection: Selection) -> list[Fence]:
@@ -89,7 +89,7 @@ def _timeline_name(fences: list[Fence]) -> str:
     first = fences[0]
     if first.driver == "dma_fence_chain" and first.syncobjs:
         return f"sync object {first.syncobjs[0][0]}"
-    return _KINDS.get(first.driver) or f"{first.driver} {first.timeline}".strip()
+    return CONTAINERS.get(first.driver) or f"{first.driver} {first.timeline}".strip()
 
 
 def _fence(run: Run, fence: Fence, waiting_jobs: list[int]) -> Document:
@@ -179,7 +179,7 @@ def _timeline_row(timeline: Document) -> tuple[object, ...]:
 
 
 def _fence_row(fence: Document) -> tuple[str, ...]:
-    of: str = _KINDS.get(fence["driver"]) or fence["driver"]
+    of: str = CONTAINERS.get(fence["driver"]) or fence["driver"]
     if fence["job"] is not None:
         of = f"job {fence['job']} {fence['role']}".removesuffix(" finished")
     waiters = [f"job {job}" for job in fence["waiting_jobs"]]

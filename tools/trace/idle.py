@@ -8,6 +8,7 @@ been submitted. If there is none, nothing was submitted.
 import bisect
 import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -19,7 +20,8 @@ from accelemu.tools.trace.spans import Track
 
 Reason: TypeAlias = tuple[Cause, str]
 """With the engine or resource that was waited for, if one is known."""
-Idle: TypeAlias = tuple[int, int, Reason]
+Idle: TypeAlias = defaultdict[Reason, int]
+"""The time for each."""
 
 _State: TypeAlias = Cause | Job
 """Why no job is on the device, or else the job that is."""
@@ -33,61 +35,54 @@ class Idleness:
         self._stalls: dict[Job, JobStalls] = {}
         self._inside: dict[tuple[Job, str, bool], Track[Reason]] = {}
 
-    def of_ring(self, ring: Ring, start: int, end: int) -> list[Idle]:
+    def of_ring(self, ring: Ring, start: int, end: int) -> Idle:
         """The time in which the device ran none of its jobs."""
-        return [
-            (low, high, (state or self._nothing(ring, low, high), ""))
-            for low, high, state in self._state(self._ring_jobs.get(ring, ())).split(start, end)
-            if not isinstance(state, Job)
-        ]
-
-    def of_engine(self, engine: Engine, start: int, end: int) -> list[Idle]:
-        """The time in which it ran no command."""
-        states, found = self._state(self._users(engine)), list[Idle]()
-        free, before = start, None
-        inside, until = Track[Reason](), start  # Most gaps are explained as the one before was.
-        for op in itertools.chain(engine.ops, [None]):
-            if op is None or op.start >= end:
-                break
-            if free < op.start:
-                if op.start <= until and before and op.thread == before.thread:
-                    found += inside.fill(free, op.start, _BUSY)
-                else:
-                    inside, until = self._gap(found, engine, states, (free, op.start), before, op)
-            if op.end > free:
-                free = op.end
-            if before and (op.job is not before.job or op.thread != before.thread):
-                until = start
-            before = op
-        if free < end:
-            self._gap(found, engine, states, (free, end), before, op)
-        return found
-
-    def _gap(
-        self,
-        found: list[Idle],
-        engine: Engine,
-        states: Track[_State],
-        gap: Span,
-        before: Op | None,
-        after: Op | None,
-    ) -> tuple[Track[Reason], int]:
-        """Add to `found`. Returns the reasons within the job of `after`, and how far they hold."""
-        inside, until = Track[Reason](), gap[0]
-        for low, high, state in states.split(*gap):
+        idle: Idle = defaultdict(int)
+        for low, high, state in self._state(self._ring_jobs.get(ring, ())).split(start, end):
             if not isinstance(state, Job):
-                known = after is None or after.job is not None
-                cause = state or (self._nothing(None, low, high) if known else _LOST)
-                found.append((low, high, (cause, "")))
-                until = gap[0]
-                continue
-            # Of two jobs on the device at once, the one that uses the engine next counts.
-            job = after.job or state if before and after and before.job is after.job else state
-            thread = after.thread if after and after.job is job else ""
-            inside = self._reasons(job, engine, thread)
-            found += inside.fill(low, high, _BUSY)
-            until = states.end_of(low) if thread else gap[0]
-        return inside, until
+                idle[state or self._nothing(ring, low, high), ""] += high - low
+        return idle
+
+    def of_engine(self, engine: Engine, start: int, end: int) -> Idle:
+        """The time in which it ran no command."""
+        idle: Idle = defaultdict(int)
+        states = self._state(self._users(engine))
+        # The gaps in each job's time, by the thread that issued the command that ended them.
+        within: dict[tuple[Job, str], list[Span]] = {}
+        free, before, alike, until = start, None, list[Span](), start
+        for op in itertools.chain(engine.ops, [None]):
+            if op and before and (op.job is not before.job or op.thread != before.thread):
+                until = start
+            stop = end if op is None or op.start > end else op.start
+            if free < stop <= until and op is not None:  # Most are like the one before.
+                alike.append((free, stop))
+            elif free < stop:
+                for low, high, state in states.split(free, stop):
+                    if not isinstance(state, Job):
+                        known = op is None or op.job is not None
+                        cause = state or (self._nothing(None, low, high) if known else _LOST)
+                        idle[cause, ""] += high - low
+                        until = start
+                        continue
+                    job = self._holder(state, before, op, low)
+                    thread = op.thread if op and op.job is job else ""
+                    alike = within.setdefault((job, thread), [])
+                    alike.append((low, high))
+                    until = states.end_of(low) if thread else start
+            if op is None or op.end >= end:
+                break
+            free, before = max(free, op.end), op
+        for (job, thread), gaps in within.items():
+            self._reasons(job, engine, thread).tally(gaps, idle, _BUSY)
+        return idle
+
+    def _holder(self, job: Job, before: Op | None, after: Op | None, time: int) -> Job:
+        """Of two jobs on the device at once, the one that is using the engine counts."""
+        other = after.job if before and after and before.job is after.job else None
+        if other is None or other is job:
+            return job
+        running = self._chains.phases.running(other)
+        return other if any(start <= time < end for start, end in running) else job
 
     def _reasons(self, job: Job, engine: Engine, issuer: str) -> Track[Reason]:
         """What held up the engine's own worker, or else the thread that feeds it."""
@@ -204,10 +199,9 @@ class Idleness:
 
     @functools.cached_property
     def _woken(self) -> dict[Job | None, int]:
-        chains = self._chains
         return {
-            chains.decider(wake.fence).job: wake.end
-            for wakes in chains.wakes.values()
+            wake.job: wake.end
+            for wakes in self._chains.resumes.values()
             for wake in wakes
             if wake.start <= wake.signaled
         }

@@ -60,12 +60,19 @@ class Fence:
     """What it is to `job`: `scheduled`, `finished` or `hardware`."""
     members: tuple["Fence", ...] = attrs.field(default=(), repr=False)
     """What an array or a timeline point waits for."""
+    slowest: "Fence | None" = attrs.field(default=None, repr=False)
+    """The plain fence among those, at any depth, that it waited for longest."""
     waits: tuple[Wait, ...] = ()
     syncobjs: tuple[tuple[int, int], ...] = ()
     """Each sync object that has held it, and the point or 0."""
 
     def __str__(self) -> str:
         return f"{self.context}:{self.seqno}"
+
+    @property
+    def decider(self) -> "Fence":
+        """The plain fence whose signal was, or would be, its own."""
+        return self.slowest or self
 
     @property
     def stub(self) -> bool:

@@ -5,12 +5,16 @@ of the window, which are exact for two hours.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
 from accelemu.tools.trace.model import Op, Span
+
+Spans: TypeAlias = npt.NDArray[np.float64]
+"""A row of starts above a row of ends."""
 
 MOST_LANES = 16
 """The most lanes whose combinations are worked out: 680 of them."""
@@ -18,15 +22,67 @@ MOST_LANES = 16
 _SLICES = 100
 
 
-def overlaps(lanes: Mapping[str, Sequence[Span]], start: int) -> dict[tuple[str, ...], int]:
-    """For each pair and triple, the time in which all were busy. A lane's spans must not touch."""
+class Window:
+    def __init__(self, start: int, end: int) -> None:
+        self.start = start
+        self.length = end - start
+
+    def spans(self, spans: Sequence[Span]) -> Spans:
+        start = self.start
+        return np.array([[a - start for a, _ in spans], [b - start for _, b in spans]], float)
+
+    def spans_of(self, ops: Sequence[Op]) -> Spans:
+        start = self.start
+        return np.array([[op.start - start for op in ops], [op.end - start for op in ops]], float)
+
+    def union(self, parts: Iterable[Spans]) -> Spans:
+        """The time in the window that any span covers, in order and with none touching."""
+        spans = np.hstack([np.empty((2, 0)), *parts]).clip(0, self.length)
+        spans = spans[:, spans[0] < spans[1]]
+        starts, ends = spans[:, np.argsort(spans[0], kind="stable")]
+        ends = np.maximum.accumulate(ends)
+        apart = np.ones(len(starts) + 1, bool)
+        apart[1:-1] = starts[1:] > ends[:-1]
+        return np.array([starts[apart[:-1]], ends[apart[1:]]])
+
+    def depth(self, spans: Sequence[Span]) -> dict[str, float]:
+        """The mean and the greatest number of `spans` that are open."""
+        if not spans or not self.length:
+            return {"mean": 0.0, "max": 0}
+        times, levels = _sweep(self.spans(spans), np.ones(len(spans), np.int64))
+        lengths = np.diff(times.clip(0, self.length))
+        most = int(levels[lengths > 0].max(initial=0))
+        return {"mean": float((lengths * levels).sum()) / self.length, "max": most}
+
+    def traffic(self, ops: Sequence[Op]) -> tuple[int, float]:
+        """Bytes moved, and bytes a picosecond in the busiest hundredth of the window.
+
+        A command is taken to move its bytes evenly over its time.
+        """
+        ops = [op for op in ops if op.ddr_bytes and op.end > op.start]
+        if not ops or not self.length:
+            return 0, 0.0
+        rates = np.array([op.ddr_bytes / (op.end - op.start) for op in ops])
+        times, levels = _sweep(self.spans_of(ops), rates)
+        moved = np.concatenate(([0.0], np.cumsum(np.diff(times) * levels)))
+        by_slice = np.diff(
+            np.interp(np.linspace(0.0, float(self.length), _SLICES + 1), times, moved)
+        )
+        return round(by_slice.sum()), float(by_slice.max()) * _SLICES / self.length
+
+
+def total(spans: Spans) -> int:
+    return round(float((spans[1] - spans[0]).sum()))
+
+
+def overlaps(lanes: Mapping[str, Spans]) -> dict[tuple[str, ...], int]:
+    """For each pair and triple, the time in which all were busy. Each lane must be a union."""
     if len(lanes) < 2:
         return {}
     bits = {name: 1 << index for index, name in enumerate(lanes)}
-    spans = list(itertools.chain.from_iterable(lanes.values()))
-    weights = np.repeat(list(bits.values()), [len(each) for each in lanes.values()])
-    times, masks = _sweep(spans, weights, start)
-    time_by_mask = np.bincount(masks[:-1], np.diff(times))
+    weights = np.repeat(list(bits.values()), [each.shape[1] for each in lanes.values()])
+    times, masks = _sweep(np.hstack(list(lanes.values())), weights)
+    time_by_mask = np.bincount(masks, np.diff(times))
     seen = np.flatnonzero(time_by_mask)
     found = {}
     for names in (*itertools.combinations(lanes, 2), *itertools.combinations(lanes, 3)):
@@ -35,37 +91,8 @@ def overlaps(lanes: Mapping[str, Sequence[Span]], start: int) -> dict[tuple[str,
     return found
 
 
-def depth(spans: Sequence[Span], start: int, end: int) -> tuple[float, int]:
-    """The mean and the greatest number of `spans` that are open in a window."""
-    if not spans or end <= start:
-        return 0.0, 0
-    times, levels = _sweep(spans, np.ones(len(spans), np.int64), start)
-    lengths = np.diff(times.clip(0, end - start))
-    return float(lengths @ levels[:-1]) / (end - start), int(
-        levels[:-1][lengths > 0].max(initial=0)
-    )
-
-
-def traffic(ops: Sequence[Op], start: int, end: int) -> tuple[int, float]:
-    """Bytes moved in a window, and bytes a picosecond in its busiest hundredth.
-
-    A command is taken to move its bytes evenly over its time.
-    """
-    ops = [op for op in ops if op.ddr_bytes and op.end > op.start]
-    if not ops or end <= start:
-        return 0, 0.0
-    rates = np.array([op.ddr_bytes / (op.end - op.start) for op in ops])
-    times, levels = _sweep([(op.start, op.end) for op in ops], rates, start)
-    moved = np.concatenate(([0.0], np.cumsum(np.diff(times) * levels[:-1])))
-    by_slice = np.diff(np.interp(np.linspace(0, end - start, _SLICES + 1), times, moved))
-    return round(by_slice.sum()), float(by_slice.max()) * _SLICES / (end - start)
-
-
-def _sweep(
-    spans: Sequence[Span], weights: npt.NDArray[np.generic], start: int
-) -> tuple[npt.NDArray[np.float64], npt.NDArray[np.int64]]:
-    """Every edge in order, and the sum of the weights of the spans that are open after it."""
-    times = np.array([low - start for low, _ in spans] + [high - start for _, high in spans], float)
-    # Ends come first at any one time, so that no sum counts a span twice.
-    order = np.lexsort((np.arange(len(times)) < len(spans), times))
-    return times[order], np.cumsum(np.concatenate((weights, np.negative(weights)))[order])
+def _sweep(spans: Spans, weights: npt.NDArray[Any]) -> tuple[npt.NDArray[Any], npt.NDArray[Any]]:
+    """Every edge in order, and between each two the sum of the weights of the open spans."""
+    times = spans.ravel()
+    order = np.argsort(times, kind="stable")
+    return times[order], np.cumsum(np.concatenate((weights, -weights))[order])[:-1]

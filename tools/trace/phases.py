@@ -136,6 +136,8 @@ class Phases:
             text = "in the ring, not started"
         elif job.start is None and job.error:
             cause, text = Cause.RECOVERY, "in the ring until it was cancelled"
+        elif job.start is None:
+            text = "nothing to run, until the kernel saw so"
         self._unless_held(out, job, started, Layer.FIRMWARE, cause, text)
 
     def _unless_held(

@@ -25,6 +25,7 @@ _SEARCH_LINES = 200_000
 """How far into a file its first event may be. A log can have much else before it."""
 _OTHER_FILES = {
     b"\x17\x08Dtracing": "trace-cmd's binary file; save the output of `trace-cmd report` instead",
+    b"\x0a\x13\x50\x01\xe2\x03": "a Perfetto export; record with --trace NAME.jsonl instead",
     b"PK\x03\x04": "a zip archive; unpack it first",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",

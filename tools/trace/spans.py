@@ -2,13 +2,13 @@
 
 import bisect
 import operator
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Generic, TypeVar
 
 from accelemu.tools.trace.model import Span
 
 T = TypeVar("T")
-U = TypeVar("U")
 
 
 class Track(Generic[T]):
@@ -34,26 +34,41 @@ class Track(Generic[T]):
         return self._ends[bisect.bisect_right(self._ends, time)]
 
     def split(self, start: int, end: int) -> list[tuple[int, int, T | None]]:
-        return self.fill(start, end, None)
-
-    def fill(self, start: int, end: int, blank: U) -> list[tuple[int, int, T | U]]:
-        """Pieces that cover `start` to `end` exactly. Those with no label have `blank`."""
-        pieces: list[tuple[int, int, T | U]] = []
+        """Pieces that cover `start` to `end` exactly. Those with no label have None."""
+        pieces: list[tuple[int, int, T | None]] = []
         spans = self._spans
         for at in range(bisect.bisect_right(self._ends, start), len(spans)):
             low, high, label = spans[at]
             if low >= end or start >= end:
                 break
             if low > start:
-                pieces.append((start, low, blank))
+                pieces.append((start, low, None))
                 start = low
             if high > end:
                 high = end
             pieces.append((start, high, label))
             start = high
         if start < end:
-            pieces.append((start, end, blank))
+            pieces.append((start, end, None))
         return pieces
+
+    def tally(self, spans: Sequence[Span], totals: defaultdict[T, int], blank: T) -> None:
+        """Add the time of `spans`, which are in order, to the total of each label under them."""
+        own, count, uncovered = self._spans, len(self._spans), length(spans)
+        at = bisect.bisect_right(self._ends, spans[0][0]) if spans else 0
+        for start, end in spans:
+            while at < count:
+                low, high, label = own[at]
+                if low >= end:
+                    break
+                if high > start:
+                    time = (high if high < end else end) - (low if low > start else start)
+                    totals[label] += time
+                    uncovered -= time
+                    if high > end:
+                        break
+                at += 1
+        totals[blank] += uncovered
 
 
 def union(spans: Iterable[Span], start: int, end: int) -> list[Span]:

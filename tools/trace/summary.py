@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from accelemu.tools.trace.causes import IDLE_CAUSES, Cause
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.documents import Document, about, at, us
-from accelemu.tools.trace.idle import Idle, Idleness, Reason
+from accelemu.tools.trace.idle import Idle, Idleness
 from accelemu.tools.trace.model import Client, Engine, Job, Op, Partition, Ring, Span
-from accelemu.tools.trace.overlap import MOST_LANES, depth, overlaps, traffic
+from accelemu.tools.trace.overlap import MOST_LANES, Spans, Window, overlaps, total
 from accelemu.tools.trace.reader import bulk_allocation
 from accelemu.tools.trace.selection import Selection
 from accelemu.tools.trace.spans import length, union
@@ -35,7 +35,8 @@ class _Summary:
         self._loads: dict[tuple[Job, ...], Document] = {}
         self._phases = chains.phases
         self._ops = {engine: selection.ops(engine) for engine in selection.engines}
-        self._busy = {engine: self._union(_spans(ops)) for engine, ops in self._ops.items()}
+        self._sweeps = sweeps = Window(*self._window)
+        self._busy = {e: sweeps.union([sweeps.spans_of(ops)]) for e, ops in self._ops.items()}
 
     def document(self) -> Document:
         run, jobs, title = self._run, self._selection.jobs, self._run.title
@@ -63,7 +64,7 @@ class _Summary:
                 **_latencies(jobs),
             },
             "engines": {title(engine): self._engine(engine) for engine in self._ops},
-            "overlap": self._overlap(),
+            "overlap": self._overlap(rings),
             "memory": self._memory(list(itertools.chain.from_iterable(self._ops.values()))),
             "rings": {title(ring): self._ring(ring, each) for ring, each in rings.items()},
             "partitions": {title(each): self._partition(each, chosen) for each in partitions},
@@ -79,7 +80,7 @@ class _Summary:
         }
 
     def _engine(self, engine: Engine) -> Document:
-        busy = length(self._busy[engine])
+        busy = total(self._busy[engine])
         return {
             "kind": engine.kind,
             "commands": len(self._ops[engine]),
@@ -165,18 +166,15 @@ class _Summary:
         ]
         return {
             "jobs": len(jobs),
-            "queue_depth": dict(zip(("mean", "max"), depth(queued, start, end), strict=True)),
-            "ring_depth": dict(zip(("mean", "max"), depth(in_ring, start, end), strict=True)),
+            "queue_depth": self._sweeps.depth(queued),
+            "ring_depth": self._sweeps.depth(in_ring),
             **_latencies(jobs),
             **self._memory(ops),
         }
 
-    def _busy_and_idle(self, busy: int, intervals: Iterable[Idle]) -> Document:
+    def _busy_and_idle(self, busy: int, reasons: Idle) -> Document:
         causes = dict.fromkeys(IDLE_CAUSES, 0)
         awaited: Counter[str] = Counter()
-        reasons: defaultdict[Reason, int] = defaultdict(int)
-        for start, end, reason in intervals:
-            reasons[reason] += end - start
         for (cause, on), time in reasons.items():
             causes[cause] += time
             if cause is Cause.CONTROL_BLOCKED:
@@ -192,7 +190,7 @@ class _Summary:
         }
 
     def _memory(self, ops: Sequence[Op]) -> Document:
-        moved, peak = traffic(ops, *self._window)
+        moved, peak = self._sweeps.traffic(ops)
         return {
             "ddr_bytes": moved,
             "mean_gbps": self._share(moved) * _GBPS,
@@ -200,26 +198,27 @@ class _Summary:
             "scratchpad_peak_bytes": max(map(operator.attrgetter("scratch_top"), ops), default=0),
         }
 
-    def _overlap(self) -> Document:
+    def _overlap(self, rings: dict[Ring, list[Job]]) -> Document:
         """Rings stand in for engines where the trace has none."""
-        lanes = {self._run.title(engine): busy for engine, busy in self._busy.items() if busy}
-        kinds: dict[str, list[Span]] = {}
+        title, sweeps = self._run.title, self._sweeps
+        lanes: defaultdict[str, list[Spans]] = defaultdict(list)
+        kinds: defaultdict[str, list[Spans]] = defaultdict(list)
         for engine, busy in self._busy.items():
-            if busy:
-                kinds.setdefault(engine.kind or engine.name, []).extend(busy)
+            lanes[title(engine)].append(busy)
+            kinds[engine.kind or engine.name].append(busy)
         if not self._run.engines:
-            for job in self._selection.jobs:
-                lanes.setdefault(self._run.title(job.ring), []).extend(self._phases.running(job))
-            lanes = {name: busy for name, spans in lanes.items() if (busy := self._union(spans))}
-        return {
-            "engines": self._combinations(lanes),
-            "kinds": self._combinations({kind: self._union(each) for kind, each in kinds.items()}),
-        }
+            for ring, jobs in rings.items():
+                running = [span for job in jobs for span in self._phases.running(job)]
+                lanes[title(ring)].append(sweeps.spans(running))
+        return {"engines": self._combinations(lanes), "kinds": self._combinations(kinds)}
 
-    def _combinations(self, lanes: dict[str, list[Span]]) -> list[Document] | None:
-        if len(lanes) > MOST_LANES:
+    def _combinations(self, lanes: dict[str, list[Spans]]) -> list[Document] | None:
+        """Of the lanes that were ever busy, unless there are too many."""
+        unions = {name: self._sweeps.union(parts) for name, parts in lanes.items()}
+        unions = {name: spans for name, spans in unions.items() if spans.size}
+        if len(unions) > MOST_LANES:
             return None
-        found = overlaps(lanes, self._window[0])
+        found = overlaps(unions)
         return [{"of": list(names), "time_us": us(time)} for names, time in found.items()]
 
     def _running(self, jobs: Iterable[Job]) -> int:
@@ -233,10 +232,6 @@ class _Summary:
 
     def _share(self, amount: int) -> float:
         return amount / self._length if self._length else 0.0
-
-
-def _spans(ops: Iterable[Op]) -> list[Span]:
-    return [(op.start, op.end) for op in ops]
 
 
 def _latencies(jobs: Iterable[Job]) -> Document:

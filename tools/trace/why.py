@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from accelemu.tools.trace.causes import Cause, Layer, Step
-from accelemu.tools.trace.chain import WAKE, Chains
+from accelemu.tools.trace.chain import WAKE, Chains, job_behind
 from accelemu.tools.trace.documents import (
     Document,
     about,
@@ -59,7 +59,7 @@ class Explainer:
     def explain(self, target: Job | Fence) -> Explanation:
         run = self.run
         fence = target if isinstance(target, Fence) else None
-        decider = fence and self.chains.decider(fence)
+        decider = fence and fence.decider
         job = decider.job if decider else target if isinstance(target, Job) else None
         time = target.signaled if isinstance(target, Fence) else target.finish
         remarks = []
@@ -91,13 +91,12 @@ class Explainer:
 
     def wake_up(self, target: Job | Fence) -> Step | None:
         """From the signal until the first process that slept for it ran again."""
-        fence = target if isinstance(target, Fence) else target.fence
         wakes = (
             wake
-            for wakes in self.chains.wakes.values()
+            for wakes in self.chains.resumes.values()
             for wake in wakes
             if wake.start <= wake.signaled < wake.end
-            and fence in (wake.fence, self.chains.decider(wake.fence))
+            and (target is wake.fence or (wake.job is not None and wake.job is job_behind(target)))
         )
         wake = min(wakes, key=lambda wake: wake.end, default=None)
         return wake and Step(wake.signaled, wake.end, Layer.RUNTIME, Cause.HOST, WAKE, None)
@@ -109,7 +108,7 @@ class Explainer:
         while current is not None and current not in seen:
             seen.add(current)
             if isinstance(current, Fence):
-                fence = self.chains.decider(current)
+                fence = current.decider
                 if fence.job is None or fence.job.finish is not None:
                     yield fence, None
                     return
@@ -129,7 +128,16 @@ class Explainer:
 
     def _pending(self, target: Job | Fence) -> list[str]:
         if not self.run.exact:
-            return ["The capture ends too soon or lost events, so this is no sign of a hang."]
+            job = job_behind(target)
+            stages = {"was submitted": job.queued, "entered its ring": job.run} if job else {}
+            return [
+                *(
+                    f"It {s} at {moment(at(self.run, t))}."
+                    for s, t in stages.items()
+                    if t is not None
+                ),
+                "The capture ends too soon or lost events, so this is no sign of a hang.",
+            ]
         links, chain = [], list(self.stuck_on(target))
         for thing, step in chain:
             if isinstance(thing, Fence):
@@ -141,7 +149,7 @@ class Explainer:
         if len(links) > _LINKS:
             links[3:-3] = [f"... {len(links) - 6:,} more waits ..."]
         root = chain[-1][1] if chain else None
-        if root and self.chains.blocking_job(root) in [thing for thing, _ in chain]:
+        if root and job_behind(root.blocker) in [thing for thing, _ in chain]:
             links.append("and that closes a cycle: a deadlock")
         return ["At the end of the trace:", *(f"  {link}" for link in links)]
 

@@ -84,6 +84,11 @@ def test_two_hexagon_contexts_meet_at_the_vtcm_lock(tmp_path):
     assert [job["slack_us"] for job in critical["jobs"]] == [0, 0]
 
 
+def test_the_path_goes_through_each_wait_for_a_qaic_buffer(tmp_path):
+    path = ask("critical-path", record(tmp_path, "aic100", lambda device: device.noop(3)))
+    assert sum(step["text"].startswith("wake-up") for step in path["steps"]) == 2
+
+
 def test_a_hang_is_explained_and_breaks_no_invariant(tmp_path):
     async def program(device):
         commands, word = CommandBuilder(), await device.buffer(4)

@@ -105,7 +105,8 @@ class DeviceEvents(SchedulerEvents):
 
     def on_engine_op(self, time: int, record: Record) -> None:
         get, start = record.get, record["start"]
-        dev, name, queued = get("dev", ""), record["engine"], get("queued", start)
+        dev, name = get("dev", ""), record["engine"]
+        queued = get("queued") or start
         engine = self.run.engines.get((dev, name)) or self.engine(dev, name)
         job = self.on_device.get((dev, get("job", -1)))
         if not queued <= start <= time:

@@ -5,7 +5,7 @@ import itertools
 import operator
 from collections.abc import Collection
 
-from accelemu.tools.trace.model import Job, Ring, Run
+from accelemu.tools.trace.model import Fence, Job, Ring, Run
 
 
 def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
@@ -13,6 +13,9 @@ def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
     _join_entities(run)
     for job in run.jobs:
         _join_fences(run, job)
+    for fence in run.fences.values():  # Members are older than what holds them.
+        if fence.members:
+            fence.slowest = max(fence.members, key=_lateness).decider
     run.signals.sort(key=operator.attrgetter("signaled"))
     _infer_execution(run, recorded)
     for ring in run.rings.values():
@@ -26,6 +29,10 @@ def fill_gaps(run: Run, recorded: Collection[Ring]) -> None:
     # An interval is recorded at its end, so it can begin before the first event.
     firsts = (engine.ops[0].start for engine in run.engines.values() if engine.ops)
     run.start = min([run.start, *firsts, *(job.first for job in run.jobs[:1])])
+
+
+def _lateness(fence: Fence) -> tuple[bool, int]:
+    return fence.signaled is None and not fence.stub, fence.signaled or 0
 
 
 def _join_entities(run: Run) -> None:
