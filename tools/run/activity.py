@@ -123,7 +123,8 @@ class Activity:
     def _failure(self, _: int, event: JobFault | JobHang) -> None:
         if len(self.failures) < _KEPT_JOBS:
             verb = "faulted" if isinstance(event, JobFault) else "hung"
-            self.failures.append(f"job {event.job} {verb}: {event.message}")
+            job = f"job {event.job} "
+            self.failures.append(f"{job}{verb}: {event.message.removeprefix(job)}")
 
     def _ioctl(self, time: int, event: IoctlDone) -> None:
         if "WAIT" in event.name:

@@ -54,7 +54,10 @@ class Event(Point):
     async def ended(self, timeout: float | None = None) -> None:
         """As `wait`, but a failure is an end like any other."""
         if self.value > self.stream.finished:
-            await self.timeline.wait(self.value, timeout)
+            deadline = self.timeline.deadline(timeout)
+            # Waiting for what holds the job back lets a deadlock report name the missing signal.
+            for point in (*self.stream.missing_signals(self), self):
+                await point.timeline.wait_until(point.value, deadline)
             self.stream.finished = max(self.stream.finished, self.value)
 
 
@@ -171,6 +174,13 @@ class Stream:
         waits = self._held[0].waits
         return not waits or all(point.value <= point.timeline.submitted for point in waits)
 
+    def missing_signals(self, event: Event) -> list[Point]:
+        """The points with no fence yet that hold back `event`, or a job ahead of it."""
+        waits = (
+            point for held in self._held if held.event.value <= event.value for point in held.waits
+        )
+        return [point for point in waits if point.value > point.timeline.submitted]
+
     async def submit_next(self) -> None:
         device = self.device
         event, submit, waits, signals, requested = self._held[0]
@@ -213,6 +223,7 @@ class Stream:
         request = abi.DRM_IOCTL_ACCELEMU_GROUP_GET_STATE
         state = await self.device.ioctl(request, group_handle=self._group)
         message = ffi.string(state.message).decode(errors="replace")
+        message = message.removeprefix(f"job {state.job_id} ")
         if not state.state:
             self._succeeded = max(self._succeeded, finished)
         elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT:

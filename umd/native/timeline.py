@@ -46,10 +46,13 @@ class Timeline:
         await self._call(abi.DRM_IOCTL_SYNCOBJ_TIMELINE_SIGNAL, np.array([value], np.uint64))
         self.submitted = max(self.submitted, value)
 
-    async def wait(self, value: int, timeout: float | None = None) -> None:
-        deadline = _FOREVER
-        if timeout is not None and timeout != math.inf:
-            deadline = min((self.device.process.clock.now + round(timeout * SEC)) // NS, _FOREVER)
+    def deadline(self, timeout: float | None) -> int:
+        """The absolute time, in the ABI's nanoseconds, at which a timeout from now expires."""
+        if timeout is None or timeout == math.inf:
+            return _FOREVER
+        return min((self.device.process.clock.now + round(timeout * SEC)) // NS, _FOREVER)
+
+    async def wait_until(self, value: int, deadline: int) -> None:
         try:
             await self._call(
                 abi.DRM_IOCTL_SYNCOBJ_TIMELINE_WAIT,
@@ -60,7 +63,7 @@ class Timeline:
         except OSError as error:
             if error.errno != errno.ETIME:
                 raise
-            raise TimeoutError(f"still pending after {timeout} s") from None
+            raise TimeoutError("the wait timed out, and the work is still pending") from None
 
     async def _call(self, request: int, points: object, **fields: int) -> None:
         handles = np.array([self.handle], np.uint32)
@@ -78,7 +81,7 @@ class Point:
 
     async def wait(self, timeout: float | None = None) -> None:
         """Block until it is reached, or raise `TimeoutError` after that many virtual seconds."""
-        await self.timeline.wait(self.value, timeout)
+        await self.timeline.wait_until(self.value, self.timeline.deadline(timeout))
 
     async def done(self) -> bool:
         """Whether it has been reached, without blocking."""
