@@ -20,6 +20,9 @@ from accelemu.uapi.cmd.aie import QUEUE_DEPTH
 if TYPE_CHECKING:
     from accelemu.firmware.xdna.array.run import Run
 
+_MAX_STRETCH = 512 << 10
+"""Bytes. A memory tile's worth, so that a huge descriptor takes time and not the host's memory."""
+
 
 class Channel:
     """Works through a queue of tasks, each a chain of its tile's descriptors."""
@@ -143,7 +146,8 @@ class Stream:
     def move(self) -> None:
         run = self._run
         hardware = run.hardware
-        size = self._size = min([end.descriptor.size - end.moved for end in self.channels])
+        left = [end.descriptor.size - end.moved for end in self.channels]
+        size = self._size = min(_MAX_STRETCH, *left)
         self._start = run.sim.now
         run.active += 1
         duration = size / hardware.config.stream_bytes * hardware.cycle
