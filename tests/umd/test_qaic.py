@@ -68,6 +68,15 @@ async def test_float_matmul_matches_numpy(virtual_clock, options):
     np.testing.assert_allclose(c, a @ b, atol=0.08)
 
 
+async def test_buffers_of_many_host_segments(virtual_clock):
+    layout = CardLayout(20_001, 20_001)
+    async with open_machine("aic100", overrides={"qaic.segment_bytes": 4096}) as machine:
+        workload = await (await machine.open_device()).load(copier(layout), layout)
+        for seed in range(2):
+            data = np.random.default_rng(seed).bytes(layout.input_bytes)
+            assert bytes(await workload.run(data)) == data
+
+
 async def test_nsps_share_ddr_and_timing_only_changes_no_time(virtual_clock):
     async def took(timing_only=True, **card):
         events, overrides = Events(), {f"card.{key}": value for key, value in card.items()}

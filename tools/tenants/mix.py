@@ -55,15 +55,15 @@ class Tenant:
 @attrs.frozen
 class Mix:
     tenants: tuple[Tenant, ...]
-    duration_ms: float = 30.0
+    duration_ms: float = 24.0
     origin: str = "the built-in mix"
 
 
 DEFAULT_MIX = Mix(
     (
-        Tenant(name="camera", m=16, k=256, n=128, matmuls=8, period_ms=7.5),
-        Tenant(name="indexer", m=256, k=256, n=256, matmuls=24),
-        Tenant(name="captioner", m=128, k=256, n=128, matmuls=32),
+        Tenant(name="camera", m=16, k=256, n=128, matmuls=8, period_ms=6),
+        Tenant(name="indexer", m=128, k=256, n=128, matmuls=24),
+        Tenant(name="captioner", m=64, k=256, n=64, matmuls=16),
     )
 )
 
@@ -74,6 +74,8 @@ def load_mix(path: Path) -> Mix:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: not valid TOML: {error}") from None
     version = document.pop("format", FORMAT_VERSION)
+    if type(version) is not int:
+        raise InputError(f"{path}: 'format' must be a whole number, not {version!r}")
     if version != FORMAT_VERSION:
         raise InputError(
             f"{path}: 'format' is {version!r}, and this accelemu reads format {FORMAT_VERSION}"

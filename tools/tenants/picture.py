@@ -10,7 +10,8 @@ LETTERS = string.ascii_uppercase
 """Those of a mix's tenants, in order."""
 RECONFIGURING, IDLE = "#", "."
 LEGEND = (
-    f"A running; a running for under half of the cell; {RECONFIGURING} reconfiguring; {IDLE} idle. "
+    "A letter is a tenant's matmuls, in lower case if they fill under half of the cell; "
+    f"'{RECONFIGURING}' is reconfiguring, and '{IDLE}' idle. "
     "A periodic tenant shows in every cell that it ran in."
 )
 

@@ -1,5 +1,6 @@
 """The comparison of a mix's trials, for a person and as JSON."""
 
+import functools
 import itertools
 import textwrap
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,8 @@ from accelemu.tools.tenants.picture import LETTERS
 from accelemu.tools.tenants.sharing import WAYS
 from accelemu.tools.text import table
 from accelemu.uapi.clock import MS, US, format_time
+
+_NARROWEST = 30
 
 
 @attrs.frozen
@@ -41,8 +44,8 @@ class Comparison:
         }
 
     def as_text(self, width: int) -> str:
-        def wrap(text: str) -> str:
-            return textwrap.fill(text, max(width, 20))
+        width = max(width, _NARROWEST)
+        wrap = functools.partial(textwrap.fill, width=width)
 
         tenants = zip(LETTERS, self.mix.tenants, strict=False)
         rows = [(letter, tenant.name, *_describe(tenant)) for letter, tenant in tenants]
@@ -67,8 +70,18 @@ class Comparison:
             for trial in trials
         ]
         where = f"{self.family.unit}s"
-        headings = ("", "sharing", where, "matmuls/s", "p50", "p99", "late", "reconfiguring")
-        return table(headings, rows, "<<<>>>>>")
+        headings = (
+            "",
+            "sharing",
+            where,
+            "matmuls/s",
+            "done",
+            "p50",
+            "p99",
+            "late",
+            "reconfiguring",
+        )
+        return table(headings, rows, "<<<>>>>>>")
 
 
 def _describe(tenant: Tenant) -> tuple[str, str, str]:
@@ -79,10 +92,11 @@ def _describe(tenant: Tenant) -> tuple[str, str, str]:
 
 def _usage_row(usage: Usage) -> tuple[str, ...]:
     p50, p99 = ("-" if ps is None else format_time(ps) for ps in map(usage.latency, (50, 99)))
-    late = f"{usage.late}/{usage.due}" if usage.tenant.periodic else ""
+    late = f"{usage.late:,}" if usage.tenant.periodic else ""
     costs = usage.reconfigurations
     cost = f"{format_time(sum(costs))} in {len(costs)}" if costs else "none"
-    return _ranges(usage.columns), f"{usage.rate:,.0f}", p50, p99, late, cost
+    counts = f"{usage.rate:,.0f}", f"{len(usage.latencies):,}"
+    return _ranges(usage.columns), *counts, p50, p99, late, cost
 
 
 def _usage_document(usage: Usage) -> dict[str, Any]:

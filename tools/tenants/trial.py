@@ -14,6 +14,7 @@ from accelemu.tools.tenants.figures import Recorder, Trial, due_times
 from accelemu.tools.tenants.mix import Mix, Tenant
 from accelemu.tools.tenants.sharing import CannotShare, arrange
 from accelemu.uapi.clock import MS
+from accelemu.uapi.errors import InputError
 from accelemu.uapi.trace.tenants import TenantRequest
 from accelemu.umd.matmul import Array
 
@@ -58,6 +59,8 @@ async def run_trial(
                     await clients[tenant].run(iter(range(1)))
                 except OSError as error:
                     raise CannotShare(f"{tenant.name} was refused: {error.strerror}") from None
+                except InputError as error:
+                    raise InputError(f"{mix.origin}: tenant {tenant.name!r}: {error}") from None
         window = range(machine.now, machine.now + round(mix.duration_ms * MS))
         async with trio.open_nursery() as nursery:
             for tenant, process in processes.items():

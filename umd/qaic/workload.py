@@ -24,7 +24,8 @@ from accelemu.umd.qaic.card import Card, CardError, HostBuffer, Slice
 from accelemu.umd.qaic.image import CONSTANTS, DATA, Program, build_image
 
 _DONE = SemaphoreOp(abi.QAIC_SEM_INC)
-_WHEN_DONE = SemaphoreOp(abi.QAIC_SEM_WAIT_GT_0, presync=1)
+_WHEN_DONE = (SemaphoreOp(abi.QAIC_SEM_WAIT_GT_EQ, val=1, presync=1), SemaphoreOp(abi.QAIC_SEM_DEC))
+"""Not WAIT_GT_0: a presync is done once for each host segment (QAIC-25), so it must not take."""
 _DOORBELL = DATA
 _LONGEST_WAIT_MS = 2**32 - 1
 
@@ -108,7 +109,7 @@ class Workload:
         source, result = self._buffers
         feed = Slice(layout.input, layout.input_bytes, doorbell=_DOORBELL)
         await card.attach(source.handle, dbc, TO_DEVICE, [feed])
-        fetch = Slice(layout.output, layout.output_bytes, semaphores=[_WHEN_DONE])
+        fetch = Slice(layout.output, layout.output_bytes, semaphores=_WHEN_DONE)
         await card.attach(result.handle, dbc, FROM_DEVICE, [fetch])
 
     async def run(self, data: npt.ArrayLike = b"", *, timeout: float = 60.0) -> Bytes:
