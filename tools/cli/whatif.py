@@ -65,7 +65,8 @@ def _text(result: dict[str, Any], params: Mapping[str, object]) -> str:
         notes.append("--json has every client and ring")
     if not params:
         notes.append("nothing was changed; try -p policy=fair, -p credits=1 or -p high=CLIENT")
-    title = f"{result['capture']}: {jobs['replayed']:,} jobs replayed{left_out}"
+    count = f"{jobs['replayed']:,} job{'s' * (jobs['replayed'] > 1)}"
+    title = f"{result['capture']}: {count} replayed{left_out}"
     return "\n\n".join(
         [
             printable(f"{title}, what if {asked}" if asked else title),

@@ -122,6 +122,13 @@ def test_a_dependency_is_named_as_the_cause(save):
     assert why["causes_us"]["dependency"] == 490
 
 
+@pytest.mark.parametrize(("at", "cpu", "behind"), [(503, 0, 1), (503, 1, None), (900, 0, None)])
+def test_a_timeline_point_holds_what_signalled_just_before_it(save, at, cpu, behind):
+    point = fence(at, "signaled", 9, 4, "dma_fence_chain", "unbound", cpu=cpu)
+    path = save(*job(0, 1, 500, "5:1"), fence(500, "signaled", 5, 1), point)
+    assert ask("why", path, "9:4")["job"] == behind
+
+
 def test_a_job_run_before_its_dependency_is_still_a_fault(save):
     first, second = job(0, 1, 500, "5:1", ring="sdma"), job(10, 20, 600, "7:1")
     wait = line(10, "drm_sched_job_add_dep", "fence=7:1 depends on fence=5:1")

@@ -112,6 +112,8 @@ def _caveats(plan: Plan, settings: Settings) -> list[str]:
         )
     if not plan.run.exact and not any(job.dependencies or job.blocked_on for job in jobs):
         notes.append("the trace has no dependency events, so the jobs are taken to have none")
+    if not all(job.scheduled for job in jobs):
+        notes.append("some jobs passed no kernel scheduler, and are put through one all the same")
     shared = len({(job.ring, job.context) for job in jobs}) > len(plan.rings)
     if (settings.policy or settings.priorities) and not shared:
         notes.append("no ring has more than one queue, so a policy has nothing to choose between")

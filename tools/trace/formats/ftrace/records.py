@@ -12,8 +12,12 @@ from accelemu.tools.trace.formats import Record
 from accelemu.tools.trace.formats.ftrace.joiner import Job, Joiner, fence_of, short
 from accelemu.tools.trace.formats.ftrace.lines import Line, Loss
 from accelemu.tools.trace.model import FenceId
+from accelemu.uapi.clock import US
 
 _DETACHED = "detached-driver"
+_CONTAINERS = ("dma_fence_array", "dma_fence_chain")
+_IRQ_WORK = 50 * US
+"""The longest that a container is taken to lag behind its last member."""
 _HWCTX = re.compile(r"hwctx\.(\d{1,10})\.")
 _IOCTLS = {"amdgpu": "DRM_IOCTL_AMDGPU_CS", "amdxdna": "DRM_IOCTL_AMDXDNA_EXEC_CMD"}
 
@@ -29,6 +33,7 @@ class _Story:
         self.told: list[tuple[int, Record]] = []
         self._joiner, self._origin = joiner, origin
         self._tasks: dict[int, str] = {}
+        self._last_signal: dict[int, Line] = {}
         self._ids = {job: number for number, job in enumerate(joiner.jobs, 1)}
         spans = sorted(losses)
         self._loss_starts = [loss.start for loss in spans]
@@ -168,8 +173,21 @@ class _Story:
             fields.update(driver=line.fields[0], timeline=line.fields[1])
         if line.event.startswith("dma_fence_wait"):
             fields["pid"] = self._pid(line)
+        if line.event == "dma_fence_signaled":
+            self._tell_member(line, fields)
         if line.event not in ("dma_fence_emit", "dma_fence_enable_signal"):
             self._tell(line, line.event, **fields)
+
+    def _tell_member(self, line: Line, container: Record) -> None:
+        """Linux does not say what an array or a point holds, but signals it right after that."""
+        context, seqno = fence_of(line)
+        if line.fields[0] not in _CONTAINERS:
+            if short((context + 1, seqno)) not in self._joiner.by_fence:  # Not a *scheduled* fence.
+                self._last_signal[line.cpu] = line
+        elif (last := self._last_signal.get(line.cpu)) and line.time - last.time <= _IRQ_WORK:
+            context, seqno = self._wide(fence_of(last))
+            member = {"member_context": context, "member_seqno": seqno}
+            self._tell(line, "dma_fence_member", **container, **member)
 
 
 def _counts(job: Job, stage: str) -> dict[str, int]:

@@ -13,7 +13,8 @@ function showFigures({ window, jobs, memory }) {
     memory.scratchpad_peak_bytes && ["scratchpad peak", bytes(memory.scratchpad_peak_bytes)],
   ];
   for (const [name, value] of figures.filter(Boolean)) {
-    byId("figures").append(element("div", null, element("dt", null, name), element("dd", null, value)));
+    const pair = [element("dt", null, name), element("dd", null, value)];
+    byId("figures").append(element("div", null, pair));
   }
 }
 
@@ -81,7 +82,9 @@ function showSummary(summary) {
   chartBusy("Rings: busy, or why not", summary.rings, length);
   chartLatency(Object.keys(summary.clients).length ? summary.clients : summary.rings);
   chartBusy("Partitions", summary.partitions, length);
-  const incidents = summary.incidents.map((i) => `${i.kind} at ${duration(i.at_us * US)}: ${i.text}`);
+  const incidents = summary.incidents.map(
+    ({ kind, at_us: at, text }) => `${kind} at ${duration(at * US)}: ${text}`,
+  );
   const remarks = [...summary.trace.notes, ...incidents].slice(0, MOST_BARS);
-  if (remarks.length) card("Notes", remarks.map((r) => element("p", { className: "remark" }, r)));
+  if (remarks.length) card("Notes", remarks.map((text) => element("p", null, text)));
 }

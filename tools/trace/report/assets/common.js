@@ -56,4 +56,4 @@ const CATEGORY_COLOURS = {
   ioctl: [215, 18, 56], wait: [215, 28, 82], stall: [28, 26, 78], hold: [265, 40, 82],
   tenure: [190, 38, 74], fence: [228, 68, 55], error: [0, 74, 54],
 };
-const OWNER_HUES = [222, 330, 188, 280, 45, 130, 12];
+const OWNER_HUES = [222, 310, 192, 268, 38, 140];

@@ -18,10 +18,12 @@ function paintOf(row, at) {
     let [hue, saturation, light] = CATEGORY_COLOURS[category] ?? CATEGORY_COLOURS.control;
     if (owned) {
       const owner = subject?.owner;
-      if (!ownerHues.has(owner)) ownerHues.set(owner, OWNER_HUES[ownerHues.size % OWNER_HUES.length]);
+      const next = OWNER_HUES[ownerHues.size % OWNER_HUES.length];
+      if (!ownerHues.has(owner)) ownerHues.set(owner, next);
       [hue, saturation, light] = [ownerHues.get(owner), 66, category === "job" ? 52 : 82];
     } else if (["matrix", "vector", "dma", "control"].includes(category)) {
-      const hash = [...data.strings[row.name[at]]].reduce((h, c) => (h * 31 + c.charCodeAt()) % 97, 0);
+      const letters = [...data.strings[row.name[at]]];
+      const hash = letters.reduce((sum, letter) => (sum * 31 + letter.charCodeAt()) % 97, 0);
       hue += (hash % 5) * 7 - 14;
       light += (hash % 3) * 4 - 2;
     }
@@ -122,7 +124,8 @@ class Painter {
     let at = lowerBound(times, view.start);
     for (let x = view.left; x < view.right; x++) {
       let value = values[at - 1] ?? 0;
-      for (const limit = view.time(x + 1); times[at] < limit; at++) value = Math.max(value, values[at]);
+      const limit = view.time(x + 1);
+      while (times[at] < limit) value = Math.max(value, values[at++]);
       context.lineTo(x, base - value * size);
       context.lineTo(x + 1, base - value * size);
     }

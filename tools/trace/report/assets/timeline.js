@@ -41,7 +41,8 @@ class Timeline {
     this.lanes = [];
     let top = AXIS_HEIGHT;
     const place = (track, depth, foldedAt) => {
-      const height = track.children ? GROUP_HEIGHT : track.rows?.length * ROW_HEIGHT || COUNTER_HEIGHT;
+      let height = track.children ? GROUP_HEIGHT : COUNTER_HEIGHT;
+      if (track.rows) height = track.rows.length * ROW_HEIGHT;
       Object.assign(track, { top: foldedAt ?? top, depth, height });
       track.folded ??= depth === 1 && track.name === "Stalls";
       track.peak ??= track.values?.reduce((a, b) => Math.max(a, b), 0);
@@ -60,7 +61,7 @@ class Timeline {
 
   resize() {
     const { canvas, scroller, view } = this;
-    const height = Math.min(this.height, Math.floor(parseFloat(getComputedStyle(scroller).maxHeight)));
+    const height = Math.min(this.height, parseInt(getComputedStyle(scroller).maxHeight));
     canvas.style.height = `${height}px`;
     byId("spacer").style.height = `${this.height - height}px`;
     canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
@@ -69,7 +70,7 @@ class Timeline {
     view.right = Math.max(view.left + 1, canvas.clientWidth);
     const style = getComputedStyle(canvas);
     const names = ["card", "band", "line", "grid", "ink", "soft", "accent", "wash"];
-    this.theme = Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)]));
+    this.theme = Object.fromEntries(names.map((key) => [key, style.getPropertyValue(`--${key}`)]));
     this.redraw();
   }
 
@@ -112,8 +113,9 @@ class Timeline {
     return [steps[0][0], steps.at(-1)[0] + steps.at(-1)[1]];
   }
 
-  /** Finds the arrows into and out of a subject, through any arrays and timeline points. */
+  /** Finds a subject's arrows: through arrays and timeline points, but not along a timeline. */
   select(number, reveal) {
+    const timelineOf = (other) => data.subjects[other].name.split(":")[0];
     Object.assign(this, { selected: number, arrows: [], lit: null });
     const subject = data.subjects[number];
     if (subject) {
@@ -126,6 +128,7 @@ class Timeline {
         for (const from of met) {
           if (data.subjects[from].steps && !roots.includes(from)) continue;
           for (const to of this.links[from][way].slice(0, MOST_ARROWS - met.size)) {
+            if (from !== number && timelineOf(from) === timelineOf(to)) continue;
             this.arrows.push(way === "after" ? [from, to] : [to, from]);
             met.add(to);
           }

@@ -41,8 +41,8 @@ class WhyPanel {
         element("table", null, data.slowest.map(line)),
       ],
       element("p", { className: "soft" },
-        "Scroll to zoom and drag to pan, or use W, A, S and D. Double-click a slice to zoom to it. ",
-        "Click a heading to fold it."),
+        "Scroll to zoom and drag to pan, or use W, A, S and D. ",
+        "Double-click a slice to zoom to it. Click a heading to fold it."),
     ];
   }
 
@@ -74,7 +74,8 @@ class WhyPanel {
     const lines = steps.flatMap(([, time, layer, cause, text, blocker, parts]) => {
       const words = blocker < 0 ? data.strings[text] : this.link(blocker, data.strings[text]);
       const what = [dot(colour(cause)), words, " ", element("small", null, data.strings[layer])];
-      return [line("", what, time), ...parts.map(([t, part]) => line("part", data.strings[part], t))];
+      const details = parts.map(([took, part]) => line("part", data.strings[part], took));
+      return [line("", what, time), ...details];
     });
     const pieces = steps.map((step) => [step[1] / total, colour(step[3]), data.strings[step[4]]]);
     return [bar(pieces), element("table", null, lines)];
