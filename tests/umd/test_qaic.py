@@ -148,6 +148,30 @@ async def test_a_hang_is_explained_and_a_cancelled_run_forgotten(virtual_clock):
         assert machine.now - start < 5 * MS
 
 
+async def test_a_workload_that_crashed_unseen_leaves_its_successor_alone(virtual_clock):
+    layout = CardLayout(4, 4)
+    async with open_machine("aic100") as machine:
+        device = await machine.open_device()
+        first, second = [await device.load(copier(layout), layout) for _ in range(2)]
+        await first.activate()
+        machine.hardware[0].crash(first.dbc)
+        await trio.sleep(1)
+        await second.activate()
+        await first.deactivate()
+        assert (second.dbc, bytes(await second.run(b"2222"))) == (0, b"2222")
+        assert bytes(await first.run(b"1111")) == b"1111"
+
+
+@pytest.mark.parametrize("seconds", [0.001, 0.0023])
+async def test_a_cancelled_matmul_gives_its_nsps_back(virtual_clock, seconds):
+    async with open_machine("aic100", timing_only=True) as machine:
+        device = await machine.open_device()
+        with trio.move_on_after(seconds) as scope:
+            await device.matmul(*operands(1024, 32, 1024))
+        assert scope.cancelled_caught
+        assert (await device.card.resources()).free_nsps == 16
+
+
 async def test_bad_input(virtual_clock):
     layout = CardLayout(4, 4)
     async with open_machine("aic100") as machine:

@@ -79,6 +79,8 @@ class Card:
         self.process = process
         self.fd = fd
         self.buffers: list[HostBuffer] = []
+        self.images: dict[int, int] = {}
+        """What this file last activated on each DBC. After a crash a DBC may go to another."""
 
     # The control path.
 
@@ -102,7 +104,9 @@ class Card:
     async def activate(self, image: int, constants: int = 0, queue_size: int = 64) -> int:
         """Start an image on idle NSPs, and return its DBC."""
         request = command(abi.ACCELEMU_QAIC_ACTIVATE, image, constants=constants)
-        return (await self._command(request + activation(queue_size)))[0]
+        dbc, _ = await self._command(request + activation(queue_size))
+        self.images[dbc] = image
+        return dbc
 
     async def deactivate(self, dbc: int, *, if_idle: bool = False) -> None:
         """With `if_idle`, a workload that is busy stays, and the error says what it waits for."""

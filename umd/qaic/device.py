@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy.typing as npt
+import trio
 
 from accelemu.uapi import InputError, Syscalls, abi
 from accelemu.uapi.clock import MS, SEC
@@ -60,7 +61,8 @@ class QaicDevice(Device):
             for _ in range(jobs):
                 await workload.run()
         finally:
-            await workload.unload()
+            with trio.CancelScope(shield=True):
+                await workload.unload()
 
     async def _matmul(self, spec: MatmulSpec, a: Array, b: Array) -> Array:
         """It takes all the idle NSPs that it can use, and only for as long as it runs."""
@@ -81,4 +83,5 @@ class QaicDevice(Device):
         try:
             return split.unpack(await workload.run(split.pack_a(a)))
         finally:
-            await workload.unload()
+            with trio.CancelScope(shield=True):
+                await workload.unload()

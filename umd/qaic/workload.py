@@ -13,6 +13,7 @@ from typing import Self
 import attrs
 import numpy as np
 import numpy.typing as npt
+import trio
 
 from accelemu.uapi import InputError, abi
 from accelemu.uapi.qaic import FROM_DEVICE, TO_DEVICE, SemaphoreOp
@@ -69,14 +70,19 @@ class Workload:
     def __init__(self, card: Card, layout: CardLayout, nsps: int) -> None:
         self.layout = layout
         self.nsps = nsps
-        self.dbc: int | None = None
-        """Its channel, while it is active."""
+        self._dbc: int | None = None
         self._card = card
         self._image = self._constants = 0
         self._buffers: list[HostBuffer] = []
         self._running = False
         self._abandoned = False
         """Whether a run was cut short, and so may still have its buffers queued."""
+
+    @property
+    def dbc(self) -> int | None:
+        """Its channel, while it is active as far as the runtime knows."""
+        ours = self._dbc is not None and self._card.images[self._dbc] == self._image
+        return self._dbc if ours else None
 
     @classmethod
     async def load(
@@ -104,13 +110,14 @@ class Workload:
         card, layout = self._card, self.layout
         # Room for both buffers, even if no two of their pages are contiguous.
         queue_size = (layout.scratch - layout.input) // PAGE_SIZE + 3
-        self.dbc = dbc = await card.activate(self._image, self._constants, queue_size)
-        self._abandoned = False
-        source, result = self._buffers
-        feed = Slice(layout.input, layout.input_bytes, doorbell=_DOORBELL)
-        await card.attach(source.handle, dbc, TO_DEVICE, [feed])
-        fetch = Slice(layout.output, layout.output_bytes, semaphores=_WHEN_DONE)
-        await card.attach(result.handle, dbc, FROM_DEVICE, [fetch])
+        with trio.CancelScope(shield=True):  # Or nobody would know of the NSPs that it took.
+            self._dbc = dbc = await card.activate(self._image, self._constants, queue_size)
+            self._abandoned = False
+            source, result = self._buffers
+            feed = Slice(layout.input, layout.input_bytes, doorbell=_DOORBELL)
+            await card.attach(source.handle, dbc, TO_DEVICE, [feed])
+            fetch = Slice(layout.output, layout.output_bytes, semaphores=_WHEN_DONE)
+            await card.attach(result.handle, dbc, FROM_DEVICE, [fetch])
 
     async def run(self, data: npt.ArrayLike = b"", *, timeout: float = 60.0) -> Bytes:
         """Send the input, and return the output's bytes. It is activated first if need be.
@@ -143,8 +150,8 @@ class Workload:
 
     async def deactivate(self) -> None:
         """Give its NSPs back. It stays loaded."""
-        if self.dbc is not None:
-            dbc, self.dbc = self.dbc, None
+        if (dbc := self.dbc) is not None:
+            self._dbc = None
             with contextlib.suppress(PermissionError):  # A crash has done it already.
                 await self._card.deactivate(dbc)
 
@@ -161,7 +168,7 @@ class Workload:
             await self._card.destroy_buffer(self._buffers.pop())
 
     async def _transfer(self, timeout: float) -> None:
-        card, dbc, (source, result) = self._card, self.dbc, self._buffers
+        card, dbc, (source, result) = self._card, self._dbc, self._buffers
         assert dbc is not None
         timeout_ms = math.ceil(min(timeout * 1000, _LONGEST_WAIT_MS))
         try:
@@ -172,7 +179,7 @@ class Workload:
         except OSError as error:
             if error.errno not in (errno.EPIPE, errno.EPERM):
                 raise
-            self.dbc = None
+            self._dbc = None
             reason = await card.last_crash() or error.strerror
             raise JobError(f"the workload crashed: {reason}") from None
 
@@ -183,7 +190,7 @@ class Workload:
         except CardError as refusal:
             await self.deactivate()
             return refusal.reason
-        self.dbc = None
+        self._dbc = None
         return "it finished too late"
 
 
