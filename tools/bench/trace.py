@@ -32,6 +32,11 @@ async def _matmul(machine: Machine) -> None:
     await (await machine.open_device()).matmul(matrix, matrix, tile=(32, 128, 64))
 
 
+async def _large_matmul(machine: Machine) -> None:
+    matrix = np.zeros((1024, 1024), np.int8)
+    await (await machine.open_device()).matmul(matrix, matrix)
+
+
 async def _small_jobs(machine: Machine) -> None:
     """Two streams, in which each job waits for one of the other's."""
     device, commands = await machine.open_device(), CommandBuilder()
@@ -44,9 +49,9 @@ async def _small_jobs(machine: Machine) -> None:
     await event.wait()
 
 
-def _record(program: Program, trace: Path | None) -> None:
+def _record(program: Program, trace: Path | None, device: str = "hexagon-v79") -> None:
     async def main() -> None:
-        async with open_machine(trace=trace, timing_only=True) as machine:
+        async with open_machine(device, trace=trace, timing_only=True) as machine:
             await program(machine)
 
     trio.run(main, clock=VirtualClock())
@@ -55,14 +60,16 @@ def _record(program: Program, trace: Path | None) -> None:
 @benchmark
 def trace_recording() -> Iterator[Result]:
     """How much recording slows a timing-only matmul."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "run.jsonl")
-        runs = [functools.partial(_record, _matmul, trace) for trace in (None, path)]
-        pairs = [[cpu_seconds(run, 1) for run in runs] for _ in range(5)]
-        events = path.read_bytes().count(b"\n") - 1
-    plain, traced = map(min, zip(*pairs, strict=True))
-    detail = f"{traced * 1e3:.0f} ms / {plain * 1e3:.0f} ms, {events:,} events"
-    yield Result("timing-only matmul, traced against not", traced / plain, 1.5, "x", detail)
+    for device, program in (("hexagon-v79", _matmul), ("xdna-npu4", _large_matmul)):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "run.jsonl")
+            runs = [functools.partial(_record, program, trace, device) for trace in (None, path)]
+            pairs = [[cpu_seconds(run, 1) for run in runs] for _ in range(5)]
+            events = path.read_bytes().count(b"\n") - 1
+        plain, traced = map(min, zip(*pairs, strict=True))
+        detail = f"{traced * 1e3:.0f} ms / {plain * 1e3:.0f} ms, {events:,} events"
+        what = f"timing-only matmul on {device}, traced against not"
+        yield Result(what, traced / plain, 1.5, "x", detail)
 
 
 @benchmark

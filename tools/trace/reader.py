@@ -18,6 +18,7 @@ from accelemu.tools.trace.formats import Record, find_formats
 from accelemu.tools.trace.model import Run, Source
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import sniff_encoding
+from accelemu.uapi.trace.jsonl import FORMAT
 
 _CHUNK = 1 << 18
 _GZIP = b"\x1f\x8b"
@@ -53,6 +54,8 @@ def open_trace(path: Path | str) -> tuple[Source, Iterator[Record]]:
                 return source, each.read(itertools.chain(head, lines), source)
     if not any(line.strip() for line in head):
         raise InputError(f"{path}: not a trace: {'; '.join(source.notes) or 'the file is empty'}")
+    if any(f'"{FORMAT}"' in line for line in head[:8]):
+        raise InputError(f"{path}: this trace has been reformatted; it must have one event a line")
     known = ", ".join(each.NAME for each in formats)
     raise InputError(f"{path}: not a trace: it has no events in a format that is read ({known})")
 

@@ -100,22 +100,24 @@ class _Summary:
 
     def _partition(self, partition: Partition, chosen: set[Job]) -> Document:
         jobs = [job for job in dict.fromkeys(partition.jobs) if job in chosen]
-        rings, running = {job.ring.name for job in jobs}, self._phases.running
-        tenures = [each for each in partition.tenures if each.tenant in rings]
-        held = [(each.start, self._run.end if each.end is None else each.end) for each in tenures]
+        work: defaultdict[str, list[Span]] = defaultdict(list)
+        held: defaultdict[str, list[Span]] = defaultdict(list)
+        for job in jobs:
+            work[job.ring.name] += self._phases.running(job)
+        tenures = [each for each in partition.tenures if each.tenant in work]
+        for each in tenures:
+            held[each.tenant].append((each.start, self._run.end if each.end is None else each.end))
         loads = [(each.start, each.start + each.switch) for each in tenures]
-        busy = 0
-        for ring in rings:  # A job that was preempted may have gone on in another partition.
-            own = [span for span, each in zip(held, tenures, strict=True) if each.tenant == ring]
-            work = [span for job in jobs if job.ring.name == ring for span in running(job)]
-            busy += self._time(own) + self._time(work) - self._time(own + work)
+        # A job that was preempted may have gone on in another partition, so take what both cover.
+        time = self._time
+        busy = sum(time(own) + time(work[n]) - time(own + work[n]) for n, own in held.items())
         return {
             "busy_us": us(busy),
             "busy_fraction": self._share(busy),
-            "held_us": us(self._time(held)),
+            "held_us": us(time(itertools.chain.from_iterable(held.values()))),
             "reconfiguration_us": us(self._time(loads)),
             "switches": sum(bool(self._union([load])) for load in loads),
-            "tenants": sorted(rings),
+            "tenants": sorted(work),
             **self._load(jobs),
         }
 

@@ -202,6 +202,8 @@ def find(selection: Selection, text: str | None) -> Job | Fence:
     """`12` is a job and `4:12` a fence. With neither, the chosen job that is most worth a look."""
     run, name = selection.run, selection.run.source.name
     if text is None:
+        if not run.jobs and (fences := [f for f in run.fences.values() if not f.stub]):
+            return next((fence for fence in fences if fence.signaled is None), fences[-1])
         if not selection.jobs:
             raise InputError(f"{name}: there is no job to explain; name a fence, such as 4:12")
         return max(selection.jobs, key=lambda job: _worry(run, job))

@@ -99,6 +99,7 @@ def test_nonsense_in_a_well_formed_trace_crashes_nothing(sample, seed):
     [
         (b"", "not a trace: the file is empty"),
         (b"name,time\nmatmul,3\n", "not a trace: it has no events"),
+        (b'[{\n "format": "accelemu-trace",\n', "one event a line"),
         (b'{"traceEvents": []}', "not a trace"),
         (bytes(range(256)) * 9, "not a trace"),
         (b"\x1f\x8b\x08 no gzip at all", "not a trace"),
