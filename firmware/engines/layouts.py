@@ -31,6 +31,8 @@ def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
             return values.T
         case Layout.HMX_DIAGONAL:
             return values.reshape(-1, TILE * TILE)[:, _DIAGONAL].reshape(-1, 1)[:rows]
+        case Layout.NZ | Layout.NZ16 | Layout.ZN | Layout.ZZ:
+            return _from_fractals(values, tile.layout)[:rows, :columns]
     return _untile(values, Layout(tile.layout))[:rows, :columns]
 
 
@@ -53,6 +55,8 @@ def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
             lines = np.zeros((len(diagonals), TILE * TILE), matrix.dtype)
             lines[:, _DIAGONAL] = diagonals
             lines = lines.reshape(1, -1)
+        case Layout.NZ | Layout.NZ16 | Layout.ZN | Layout.ZZ:
+            lines = _to_fractals(matrix, tile.layout)
         case _:
             lines = _tile(_padded(matrix, TILE, TILE), Layout(tile.layout))
     return np.ascontiguousarray(lines).view(np.uint8)
@@ -95,6 +99,28 @@ def _tile(matrix: Matrix, layout: Layout) -> Matrix:
     for row in range(2):  # Copied whole, numpy's inner loop would be only a pair long.
         lines[..., row] = tiles[..., row]
     return lines.reshape(len(lines), -1)
+
+
+def _fractal_width(values: Matrix, layout: int) -> int:
+    return 16 if layout == Layout.NZ16 else 32 // values.itemsize
+
+
+def _from_fractals(lines: Matrix, layout: int) -> Matrix:
+    """ASC-13. Except in ZZ, the lines need not hold whole fractals."""
+    count, width = len(lines), _fractal_width(lines, layout)
+    if layout == Layout.ZZ:
+        return lines.reshape(count, -1, 16, width).swapaxes(1, 2).reshape(count * 16, -1)
+    matrix = lines.reshape(count, -1, width).swapaxes(0, 1).reshape(-1, count * width)
+    return matrix.T if layout == Layout.ZN else matrix
+
+
+def _to_fractals(matrix: Matrix, layout: int) -> Matrix:
+    width = _fractal_width(matrix, layout)
+    matrix = _padded(matrix.T if layout == Layout.ZN else matrix, 16, width)
+    rows, columns = matrix.shape
+    if layout == Layout.ZZ:
+        return matrix.reshape(rows // 16, 16, -1, width).swapaxes(1, 2).reshape(rows // 16, -1)
+    return matrix.reshape(rows, -1, width).swapaxes(0, 1).reshape(columns // width, -1)
 
 
 def _dequantise(tile: Tile, lines: Bytes) -> Matrix:

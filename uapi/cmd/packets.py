@@ -60,6 +60,7 @@ class Engine(enum.IntEnum):
     DMA = abi.ACCELEMU_ENGINE_DMA
     DMA_CACHED = abi.ACCELEMU_ENGINE_DMA_CACHED
     HMX = abi.ACCELEMU_ENGINE_HMX
+    PIPE = abi.ACCELEMU_ENGINE_PIPE
 
 
 class PopMode(enum.IntEnum):

@@ -40,6 +40,10 @@ class Layout(enum.IntEnum):
     HMX = abi.ACCELEMU_LAYOUT_HMX
     HMX_WEIGHT = abi.ACCELEMU_LAYOUT_HMX_WEIGHT
     HMX_DIAGONAL = abi.ACCELEMU_LAYOUT_HMX_DIAGONAL
+    NZ = abi.ACCELEMU_LAYOUT_NZ
+    ZN = abi.ACCELEMU_LAYOUT_ZN
+    ZZ = abi.ACCELEMU_LAYOUT_ZZ
+    NZ16 = abi.ACCELEMU_LAYOUT_NZ16
 
 
 NUMPY_TYPES: dict[int, np.dtype[Any]] = {
@@ -88,6 +92,12 @@ def _formats() -> dict[tuple[int, int], tuple[bool, bool, int, int, int]]:
         side = TILE if tiled else 1
         for dtype, size in ITEM_BYTES.items():
             formats[dtype, layout] = (along_rows, single, side, side, size * side * side)
+    for dtype, size in ITEM_BYTES.items():
+        k0 = 32 // size
+        formats[dtype, Layout.NZ] = (False, False, k0, 16, 512)
+        formats[dtype, Layout.ZN] = (True, False, k0, 16, 512)
+        formats[dtype, Layout.ZZ] = (True, False, 16, k0, 512)
+        formats[dtype, Layout.NZ16] = (False, False, 16, 16, 256 * size)
     for dtype in (DType.Q4_0, DType.Q8_0):
         formats[dtype, Layout.HMX_WEIGHT] = (False, False, TILE, TILE, TILE_BYTES[dtype])
     formats[DType.Q8_0, Layout.ROW_MAJOR] = (True, False, 1, TILE, Q8_0_BLOCK_BYTES)

@@ -132,6 +132,11 @@ enum accelemu_layout {
 	ACCELEMU_LAYOUT_HMX,		/* a row of 32x32 tiles, each with row pairs interleaved */
 	ACCELEMU_LAYOUT_HMX_WEIGHT,	/* a column of such tiles */
 	ACCELEMU_LAYOUT_HMX_DIAGONAL,	/* one such tile, with a value per row on its diagonal */
+	/* Ascend's fractals, where K0 is the number of elements in 32 bytes. */
+	ACCELEMU_LAYOUT_NZ,		/* K0 columns, row by row, in whole fractals of 16 rows */
+	ACCELEMU_LAYOUT_ZN,		/* NZ of the transpose */
+	ACCELEMU_LAYOUT_ZZ,		/* a row of 16 x K0 fractals, each row by row */
+	ACCELEMU_LAYOUT_NZ16,		/* NZ with 16 columns of any type, as in L0C */
 };
 
 /* A matrix operand. Stride 0 means no gaps. Writing one zeroes the rest of its edge tiles. */
@@ -142,6 +147,7 @@ enum accelemu_engine {
 	ACCELEMU_ENGINE_DMA,		/* push it on this thread's DMA ring */
 	ACCELEMU_ENGINE_DMA_CACHED,	/* the same ring, through the cache on the DDR side */
 	ACCELEMU_ENGINE_HMX,		/* push it on the HMX queue */
+	ACCELEMU_ENGINE_PIPE,		/* Ascend: post it to the pipe that its operands imply */
 };
 
 /* Opens every tile command; both are immediate. `result` gets 0 if a queue refused it, else 1. */
