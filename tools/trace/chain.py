@@ -92,12 +92,6 @@ class Chains:
                 )
         return _in_order(resumes)
 
-    def decider(self, fence: Fence) -> Fence:
-        return fence.decider
-
-    def blocking_job(self, step: Step) -> Job | None:
-        return job_behind(step.blocker)
-
     def back(
         self,
         job: Job,

@@ -279,7 +279,7 @@ def test_a_last_line_cut_short_adds_nothing_false(save, cut):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_capture_that_has_been_through_windows(tmp_path, encoding):
     path = tmp_path / "capture"
-    text = "".join(job(0, 2, 9, "5:1")).replace("\n", "\r\n")
+    text = "".join(job(0, 2, 9, "5:1")).replace("\n", "\r\n").replace(", ring", ",\xa0ring")
     path.write_bytes(gzip.compress(text.encode(encoding)))
     assert times(load_run(path)) == [(0, 2, 2, 9)]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from accelemu.tools.text import printable
 from accelemu.tools.trace.causes import Cause, Step
-from accelemu.tools.trace.chain import Chains
+from accelemu.tools.trace.chain import Chains, job_behind
 from accelemu.tools.trace.documents import Document
 from accelemu.tools.trace.model import Fence, Job
 from accelemu.tools.trace.scene import Scene, Slice, Track
@@ -131,7 +131,7 @@ class _Page:
 
     def _fence(self, fence: Fence) -> Document:
         found = self._explain(fence, fence.signaled is None)
-        job = self._subject(self._chains.decider(fence).job)
+        job = self._subject(fence.decider.job)
         return self._common(fence, found) | {"name": f"fence {fence}", "job": job}
 
     def _step(self, step: Step) -> list[Any]:
@@ -143,7 +143,7 @@ class _Page:
             step.start - self._origin,
             step.duration,
             *map(self._text, (step.layer, step.cause, step.text)),
-            self._subject(self._chains.blocking_job(step), step.blocker),
+            self._subject(job_behind(step.blocker), step.blocker),
             texts,
         ]
 

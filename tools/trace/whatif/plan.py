@@ -124,7 +124,7 @@ class Plan:
         held = [
             wake
             for wake in wakes[low:high]
-            if wake.start >= since and self.precedes(self._chains.decider(wake.fence).job, work.job)
+            if wake.start >= since and self.precedes(wake.job, work.job)
         ]
         if not held:
             return None

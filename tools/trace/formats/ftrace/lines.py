@@ -56,7 +56,7 @@ class Scan:
         self._last: dict[int, int] = {}
         self._losing: set[int] = set()
         for number, text in enumerate(texts):
-            self._take(number, text)
+            self._take(number, text.replace("\N{NO-BREAK SPACE}", " "))  # As pasted from a page.
         self.lines.sort()
         if self.lines:
             for cpu in sorted(self._losing):
