@@ -26,7 +26,7 @@ class Engine:
 
     def __init__(self, sim: Simulator, dev: str, name: str, kind: str) -> None:
         self.name = name
-        self.busy = False
+        self.running: Operation | None = None
         self._sim = sim
         self._dev = dev
         if sim.trace.on:
@@ -43,14 +43,14 @@ class Engine:
         """Stay busy until `compute` has passed and every demand is met, and `latency` longer."""
         sim = self._sim
         start = sim.now
-        self.busy = True
+        self.running = operation
         try:
             if demands:
                 await _Transfers(sim, start + compute, latency).run(demands)
             else:
                 await sim.sleep(compute + latency)
         finally:
-            self.busy = False
+            self.running = None
         if sim.trace.on:
             self.record(operation.name, origin, start, operation.ddr_bytes, operation.scratch_top)
 

@@ -1,5 +1,6 @@
 """Memory as engines see it: the context's virtual memory, and scratchpads beside it."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Protocol
 
@@ -65,6 +66,8 @@ class Memory:
     def __init__(self, virtual: AddressSpace, scratchpads: Mapping[int, Scratchpad]) -> None:
         self._virtual = virtual
         self._scratchpads = scratchpads
+        self.issue_order = itertools.count()
+        """Numbers the commands that use this memory, in the order that they were issued."""
         self.sizes = {space: scratchpad.size for space, scratchpad in scratchpads.items()}
 
     def scratchpad(self, address: int) -> Scratchpad:

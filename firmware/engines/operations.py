@@ -1,13 +1,14 @@
 """Tile commands, checked and bound to the bytes they touch, and the arithmetic that they do.
 
 An operation reads and writes only when its engine has spent the time. So its output appears when
-it ends, and a source that was overwritten meanwhile gives it the new bytes: a missing wait gives
-wrong numbers, as on silicon.
+it ends, and a source that a later command overwrote meanwhile gives it the new bytes, while one
+that an earlier command had not finished writing gives it the old (`keep_sources`). Either way a
+missing wait gives wrong numbers, as on silicon.
 """
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port
 from accelemu.firmware.engines.region import Region
 from accelemu.uapi.cmd.packets import Command, Copy, Gather, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT, Tile
+from accelemu.uapi.structs import Bytes
 
 MAX_ELEMENTS = 1 << 26
 """In one operand. Strides and broadcasts let a small buffer describe a matrix of any size."""
@@ -64,6 +66,8 @@ class Operation:
     __slots__ = (
         "command",
         "ddr_bytes",
+        "issued",
+        "kept",
         "name",
         "output",
         "scratch_bytes",
@@ -77,11 +81,22 @@ class Operation:
     def __init__(self, command: Command, memory: Memory) -> None:
         """Raises `Fault` for a command that makes no sense, or that touches what it may not."""
         self.command: Any = command
+        self.issued = next(memory.issue_order)
+        self.kept: dict[Region, Bytes] | None = None
         self.sources = []
         self._bind()
         self._account(memory)
 
+    def keep_sources(self, writer: "Operation", memory: Memory) -> None:
+        """Call on a running operation just before `writer` takes effect in a scratchpad."""
+        if writer.issued < self.issued:
+            for region in self.sources:
+                if region.near(writer.output):
+                    self.kept = {region: memory.read(region).copy()} | (self.kept or {})
+
     def perform(self, port: Port) -> None:
+        if self.kept:
+            port = _Overlay(port, self.kept)
         with np.errstate(all="ignore"):  # Overflow and garbage give inf and NaN, not warnings.
             port.write(self.output, self._compute(port))
 
@@ -111,6 +126,19 @@ class Operation:
                 scratch_bytes += size
                 top = end if end > top else top
         self.ddr_bytes, self.scratch_bytes, self.scratch_top = ddr_bytes, scratch_bytes, top
+
+
+class _Overlay(NamedTuple):
+    """A port on which some regions read as they were earlier."""
+
+    port: Port
+    kept: dict[Region, Bytes]
+
+    def read(self, region: Region) -> Bytes:
+        return self.kept[region] if region in self.kept else self.port.read(region)
+
+    def write(self, region: Region, rows: Bytes) -> None:
+        self.port.write(region, rows)
 
 
 class _Copy(Operation):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.core import AddressSpace, Fault, Job
-from accelemu.firmware.engines.memory import Port
+from accelemu.firmware.engines.memory import OFFSET_MASK, Port
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.hexagon.cache import DataCache
 from accelemu.firmware.hexagon.hmx_queue import HmxQueue
@@ -56,6 +56,10 @@ class HtpContext(ControlContext):
         self.core.vtcm.end_batch()
 
     def complete(self, operation: Operation, port: Port) -> None:
+        if not self.unit.timing_only and operation.output.address > OFFSET_MASK:
+            for engine in self.units.engines:
+                if engine.running is not None:
+                    engine.running.keep_sources(operation, self.memory)
         super().complete(operation, port)
         if self.unit.timing_only and operation.ddr_bytes and port is self.cache:
             # The cache must fill as it would with values, for flushes to take the same time.

@@ -29,9 +29,10 @@ def ring_size(capacity: int) -> int:
 
 
 class _Entry:
-    __slots__ = ("done", "item", "origin", "where")
+    __slots__ = ("done", "issued", "item", "origin", "where")
 
-    def __init__(self, item: HmxJob | Signal, origin: Origin, where: object) -> None:
+    def __init__(self, item: HmxJob | Signal, origin: Origin, issued: int, where: object) -> None:
+        self.issued = issued
         self.item = item
         self.origin = origin
         self.where = where
@@ -76,7 +77,8 @@ class HmxQueue:
         if self.depth == self.capacity - 1:
             context.take_while_step()  # Retrying without a wait in between would never end.
             return False
-        self._ring[self._write] = _Entry(item, context.thread.origin(), context.thread.at)
+        issued = next(context.memory.issue_order)
+        self._ring[self._write] = _Entry(item, context.thread.origin(), issued, context.thread.at)
         self._write = (self._write + 1) % self.capacity
         if self.empty:
             context.report(
@@ -158,6 +160,7 @@ class HmxQueue:
         try:
             command = context.call_user(item) if callable(item) else item
             operation = bind(for_hmx(command), context.memory)
+            operation.issued = entry.issued
             await context.work(context.units.run_hmx(operation, entry.origin))
             context.complete(operation, context.memory)
         except Fault as fault:

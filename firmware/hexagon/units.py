@@ -52,6 +52,7 @@ class Units:
         self.hmx = Engine(sim, dev, f"{prefix}hmx", "matrix")
         self.hvx = [Engine(sim, dev, f"{prefix}hvx{i}", "vector") for i in range(hvx.threads)]
         self.dma = [Engine(sim, dev, f"{prefix}dma{i}", "dma") for i in range(hvx.threads)]
+        self.engines = [self.hmx, *self.hvx, *self.dma]
         vtcm = profile.section(config.VtcmConfig)
         self._vtcm_reads = Pool(sim)
         self._vtcm_rate = gbps(vtcm.hvx_gbps)

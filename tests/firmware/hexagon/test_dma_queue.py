@@ -4,7 +4,18 @@ import numpy as np
 import pytest
 
 from accelemu.uapi.trace.engine import Misuse, Stall
-from accelemu.umd import VTCM, Copy, DType, HexagonBuilder, JobError, Tile, Vector, VectorOp
+from accelemu.umd import (
+    VTCM,
+    Copy,
+    DType,
+    HexagonBuilder,
+    JobError,
+    Layout,
+    Matmul,
+    Tile,
+    Vector,
+    VectorOp,
+)
 
 
 async def run_op(machine, stream, op, *args):
@@ -169,3 +180,28 @@ async def test_a_flush_takes_a_cycle_for_16_dirty_bytes(device, stream, recorder
     await stream.run(cb, await device.buffer(size))
     [time] = [end - stall.start for end, stall in recorder.of(Stall) if stall.cause == "cache"]
     assert time == pytest.approx(size / 16 / threads / 2112e6 * 1e12, abs=1)
+
+
+@pytest.mark.parametrize(("writer_first", "expected"), [(True, 1), (False, 2)])
+async def test_a_reader_with_no_wait_gets_the_bytes_it_did_not_want(
+    device, stream, writer_first, expected
+):
+    """A short transfer ends during a long HMX job that reads its target, pushed before or after."""
+    twos, out = await device.upload(np.full(1024, 2), "f2"), await device.buffer((32, 32), "f4")
+    a, b, c = (Tile(VTCM + (n << 20), DType.F16, Layout.HMX) for n in range(3))
+    b, cb = b._replace(layout=Layout.HMX_WEIGHT), HexagonBuilder()
+    cb.run(Vector(VectorOp.FILL, a, 32, 16384, scalar=1))
+    cb.run(Vector(VectorOp.FILL, b, 16384, 32))
+    cb.run(Vector(VectorOp.FILL, b, 32, 32, scalar=1 / 32))
+    cb.hmx_flush()
+    pushes = [
+        lambda: cb.dma_push(Copy(a.address, cb.arg(0), 2048, 1)),
+        lambda: cb.hmx_push(Matmul(c, a, b, 32, 32, 16384)),
+    ]
+    cb.dma_push(Copy(VTCM + (3 << 20), VTCM + (4 << 20), 1 << 16))  # Until HMX has started.
+    for push in pushes if writer_first else reversed(pushes):
+        push()
+    cb.hmx_pop()
+    cb.run(Vector(VectorOp.MOVE, Tile(cb.arg(1), DType.F32), 32, 32, c))
+    await stream.run(cb, twos, out)
+    assert set(out.array.ravel()) == {expected}
