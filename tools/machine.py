@@ -9,7 +9,8 @@ from typing import Any
 from accelemu.firmware.control.unit import BootOptions, Op
 from accelemu.firmware.profile import DEFAULT_DEVICE, Profile, Value, keys_of, load_profile
 from accelemu.firmware.sim import open_simulator
-from accelemu.kmd import Policy
+from accelemu.kmd import PlacementPolicy, Policy
+from accelemu.kmd.drivers.amdxdna import AmdxdnaDevice
 from accelemu.kmd.fence import sw_sync
 from accelemu.kmd.kernel import Host, Kernel, Process
 from accelemu.tools.families import family_of, sections_of
@@ -81,6 +82,14 @@ class Machine:
     def set_policy(self, policy: str | type[Policy]) -> None:
         """Make every scheduler use this policy: a built-in one by name, or a class of your own."""
         self.kernel.sched.set_policy(policy)
+
+    def set_placement_policy(self, policy: PlacementPolicy) -> None:
+        """Have XDNA devices choose each new context's columns with `policy`, not as Linux does."""
+        devices = [each for each in self.kernel.devices if isinstance(each, AmdxdnaDevice)]
+        if not devices:
+            raise InputError("placement is of XDNA columns, and this machine has no XDNA device")
+        for device in devices:
+            device.placement_policy = policy
 
     def dump(self) -> str:
         """Queues, fences, buffers and mappings as they stand, as text. It takes no virtual time."""

@@ -20,9 +20,8 @@ from unittest import mock
 
 import attrs
 
+from accelemu.tools.cli import BLAS_THREADS
 from accelemu.uapi.errors import InputError
-
-_BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 
 @attrs.frozen
@@ -61,7 +60,7 @@ def find_benchmarks() -> dict[str, Benchmark]:
 
 def run_isolated(function: Benchmark) -> list[Result]:
     with (
-        mock.patch.dict(os.environ, dict.fromkeys(_BLAS_THREADS, "1")),
+        mock.patch.dict(os.environ, dict.fromkeys(BLAS_THREADS, "1")),
         concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
     ):
         return pool.submit(_collect, function).result()

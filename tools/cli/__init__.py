@@ -5,8 +5,11 @@ used: `accelemu --help` must not wait for numpy, Trio or the headers.
 """
 
 import importlib
+import os
 
 import click
+
+BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 COMMANDS = {
     "devices": "List the device profiles, or show one.",
@@ -53,4 +56,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    # On tile-sized products BLAS threads only spin, and make a run several times slower.
+    for variable in BLAS_THREADS:
+        os.environ.setdefault(variable, "1")
     cli(prog_name="accelemu")
