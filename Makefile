@@ -10,8 +10,8 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-slow: $(VENV)/.dev
-	$(BIN)/pytest -m slow
+test-slow: $(VENV)/.browser
+	$(BIN)/pytest -n auto -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -39,3 +39,7 @@ $(VENV)/.core: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.core
+
+$(VENV)/.browser: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable ".[browser]"
+	touch $@

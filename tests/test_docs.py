@@ -1,0 +1,71 @@
+"""The docs' programs run, and their links lead somewhere."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from accelemu.tools.cli import cli
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "docs" / "examples"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def run(*arguments):
+    return CliRunner().invoke(cli, ["run", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+def test_the_python_on_a_page_is_that_of_an_example(page):
+    examples = [path.read_text("utf-8") for path in EXAMPLES.glob("*.py")]
+    assert blocks(ROOT / page, "python")
+    for block in blocks(ROOT / page, "python"):
+        assert any(block in example for example in examples), block
+
+
+def test_first_result(capsys):
+    runpy.run_path(EXAMPLES / "first_result.py")["machine"].close()
+    assert capsys.readouterr().out.startswith("300.0 after ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "text"),
+    [
+        ("raw_client.py", 0, "verified  yes"),
+        ("command_buffer.py", 0, "verified  yes"),
+        ("command_buffer.py -p pop=false", 1, "verified  NO"),
+        ("python_op.py", 0, "5 of 20 pushes found the queue full"),
+    ],
+)
+def test_the_tutorials_scripts(monkeypatch, arguments, status, text):
+    monkeypatch.chdir(EXAMPLES)
+    result = run(*arguments.split())
+    assert (result.exit_code, text in result.stdout) == (status, True), result.output
+
+
+def test_the_machine_fixture_works_in_a_project_with_no_configuration(tmp_path):
+    (tmp_path / "test_it.py").write_bytes((EXAMPLES / "test_my_runtime.py").read_bytes())
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)
+    assert b" 1 passed in " in done.stdout
+
+
+def test_the_profile_in_the_docs_boots(tmp_path):
+    (tmp_path / "mine.toml").write_text(blocks(ROOT / "docs" / "profiles.md", "toml")[0])
+    assert "copy on mine" in run("copy", "--device", tmp_path / "mine.toml").stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_source_paths_exist(page):
+    text = page.read_text("utf-8")
+    links = [page.parent / link for link in re.findall(r"\]\((?!http)([^)#]+)", text)]
+    sources = re.findall(r"`((?:uapi|firmware|kmd|umd|tools)/[\w./]+)`", text)
+    assert [path for path in (*links, *map(ROOT.joinpath, sources)) if not path.exists()] == []
