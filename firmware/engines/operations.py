@@ -14,30 +14,18 @@ import numpy as np
 
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines import layouts
+from accelemu.firmware.engines.functions import ELEMENTWISE, REDUCERS
 from accelemu.firmware.engines.layouts import Matrix, widen
 from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port
 from accelemu.firmware.engines.region import Region
-from accelemu.uapi.cmd.packets import Command, Copy, Gather, Matmul, Vector, VectorOp
+from accelemu.uapi.cmd.packets import SOURCELESS, Command, Copy, Gather, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT, Tile
 from accelemu.uapi.structs import Bytes
 
 MAX_ELEMENTS = 1 << 26
 """In one operand. Strides and broadcasts let a small buffer describe a matrix of any size."""
 
-_ELEMENTWISE: dict[int, Callable[[Matrix, Any], Matrix]] = {
-    VectorOp.ADD: np.add,
-    VectorOp.SUB: np.subtract,
-    VectorOp.MUL: np.multiply,
-    VectorOp.DIV: np.true_divide,
-    VectorOp.MAX: np.maximum,
-    VectorOp.MIN: np.minimum,
-    VectorOp.EXP: lambda a, b: np.exp(a - b),
-    VectorOp.RECIPROCAL: lambda a, _: 1 / a,
-    VectorOp.RSQRT: lambda a, b: 1 / np.sqrt(a + b),
-}
-_REDUCTIONS: dict[int, np.ufunc] = {VectorOp.ROW_MAX: np.maximum, VectorOp.ROW_SUM: np.add}
 _new = tuple.__new__  # Three times as quick as calling a NamedTuple.
-_FILL = VectorOp.FILL
 _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
 
@@ -197,30 +185,36 @@ class _Vector(_OnTiles):
     __slots__ = ()
 
     def _bind(self) -> None:
-        op, dst, rows, columns, a, b, _ = self.command
+        op, dst, rows, columns, a, b, _, _ = self.command
         if op not in _VECTOR_NAMES:
             raise Fault(f"unknown vector operation {op}")
         self.name = _VECTOR_NAMES[op]
-        self.output = tile_region(dst, rows, min(columns, 1) if op in _REDUCTIONS else columns)
-        if op != _FILL:
+        self.output = tile_region(dst, rows, min(columns, 1) if op in REDUCERS else columns)
+        if op not in SOURCELESS:
             self.sources.append(tile_region(a, rows, columns))
-        if b.dtype:
+        if b.dtype or op == VectorOp.SELECT:
             self.sources.append(tile_region(b, rows, columns))
 
     def _compute(self, port: Port) -> Any:
-        op, dst, rows, columns, a, b, scalar = self.command
-        if op == VectorOp.FILL:
-            return layouts.encode(dst, np.array([[scalar]], np.float64), rows, columns)
+        op, dst, rows, columns, a, b, scalar, integer = self.command
+        if integer:
+            scalar += integer
+        if op in SOURCELESS:
+            ramp = np.arange(columns) if op == VectorOp.IOTA else None
+            row = np.array([[scalar]], np.float64)
+            return layouts.encode(dst, row if ramp is None else row + ramp, rows, columns)
         values = self._load(port, a, rows, columns)
-        if op in _REDUCTIONS:
+        if op in REDUCERS:
             whole = np.broadcast_to(widen(values), (rows, columns))
-            return layouts.encode(dst, _REDUCTIONS[op].reduce(whole, 1, keepdims=True), rows, 1)
-        if op != VectorOp.MOVE:
+            return layouts.encode(dst, REDUCERS[op].reduce(whole, 1, keepdims=True), rows, 1)
+        if op == VectorOp.SELECT:
+            values = np.where(widen(self._load(port, b, rows, columns)), widen(values), scalar)
+        elif op != VectorOp.MOVE:
             if b.dtype:
                 scalar = widen(self._load(port, b, rows, columns))
             elif float(scalar).is_integer() and abs(scalar) < 2**31:
                 scalar = int(scalar)  # Keeps integer arithmetic exact.
-            values = _ELEMENTWISE[op](widen(values), scalar)
+            values = ELEMENTWISE[op](widen(values), scalar)
         return layouts.encode(dst, values, rows, columns)
 
 

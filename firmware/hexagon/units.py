@@ -16,7 +16,15 @@ from accelemu.firmware.hexagon import config
 from accelemu.firmware.profile import Profile
 from accelemu.firmware.sim import Simulator
 from accelemu.uapi.clock import NS, US
-from accelemu.uapi.cmd.packets import Copy, Gather, Matmul, Vector, VectorOp
+from accelemu.uapi.cmd.packets import (
+    DIVISIONS,
+    TRANSCENDENTAL,
+    Copy,
+    Gather,
+    Matmul,
+    Vector,
+    VectorOp,
+)
 from accelemu.uapi.cmd.tiles import (
     ITEM_BYTES,
     SPACE_SHIFT,
@@ -28,7 +36,6 @@ from accelemu.uapi.cmd.tiles import (
 )
 
 _VECTOR_BYTES = 128
-_DIVISIONS = (VectorOp.DIV, VectorOp.RECIPROCAL, VectorOp.RSQRT)
 _HMX_TYPES = {(DType.F16, DType.F16, DType.F16), (DType.U8, DType.I8, DType.I32)}
 _HMX_LAYOUTS = {"dst": Layout.HMX, "a": Layout.HMX, "b": Layout.HMX_WEIGHT}
 
@@ -83,7 +90,7 @@ class Units:
     def run_hvx(self, thread: int, operation: Operation, origin: Origin) -> Awaitable[None]:
         command = operation.command
         if command.__class__ is Vector:
-            op, dst, rows, columns, a, _, _ = command
+            op, dst, rows, columns, a, _, _, _ = command
             compute = self._vector_time(op, rows * columns, dst[1:3], a[1:3])
         else:
             compute = self._other_time(command)
@@ -119,10 +126,10 @@ class Units:
             each = hvx.dequantise_cycles
         elif op == VectorOp.MOVE and source != dst:
             each = hvx.convert_cycles
-        elif op == VectorOp.EXP:
+        elif op in TRANSCENDENTAL:
             each = hvx.exp_cycles
         else:
-            each = hvx.divide_cycles if op in _DIVISIONS else hvx.alu_cycles
+            each = hvx.divide_cycles if op in DIVISIONS else hvx.alu_cycles
         width = max(ITEM_BYTES.get(source[0], 1), ITEM_BYTES.get(dst[0], 1))
         return round(-(-elements * width // _VECTOR_BYTES) * each * self.cycle)
 

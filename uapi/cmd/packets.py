@@ -53,6 +53,44 @@ class VectorOp(enum.IntEnum):
     RSQRT = abi.ACCELEMU_VECTOR_RSQRT
     ROW_MAX = abi.ACCELEMU_VECTOR_ROW_MAX
     ROW_SUM = abi.ACCELEMU_VECTOR_ROW_SUM
+    ROW_MIN = abi.ACCELEMU_VECTOR_ROW_MIN
+    IOTA = abi.ACCELEMU_VECTOR_IOTA
+    SELECT = abi.ACCELEMU_VECTOR_SELECT
+    EQ = abi.ACCELEMU_VECTOR_EQ
+    NE = abi.ACCELEMU_VECTOR_NE
+    LT = abi.ACCELEMU_VECTOR_LT
+    LE = abi.ACCELEMU_VECTOR_LE
+    GT = abi.ACCELEMU_VECTOR_GT
+    GE = abi.ACCELEMU_VECTOR_GE
+    ABS = abi.ACCELEMU_VECTOR_ABS
+    FLOOR = abi.ACCELEMU_VECTOR_FLOOR
+    RINT = abi.ACCELEMU_VECTOR_RINT
+    TRUNC = abi.ACCELEMU_VECTOR_TRUNC
+    FLOOR_DIV = abi.ACCELEMU_VECTOR_FLOOR_DIV
+    MOD = abi.ACCELEMU_VECTOR_MOD
+    SQRT = abi.ACCELEMU_VECTOR_SQRT
+    LOG = abi.ACCELEMU_VECTOR_LOG
+    TANH = abi.ACCELEMU_VECTOR_TANH
+    ERF = abi.ACCELEMU_VECTOR_ERF
+    SIN = abi.ACCELEMU_VECTOR_SIN
+    COS = abi.ACCELEMU_VECTOR_COS
+    POW = abi.ACCELEMU_VECTOR_POW
+
+
+REDUCTIONS = frozenset({VectorOp.ROW_MAX, VectorOp.ROW_MIN, VectorOp.ROW_SUM})
+SOURCELESS = frozenset({VectorOp.FILL, VectorOp.IOTA})
+TRANSCENDENTAL = frozenset(
+    VectorOp[name] for name in ("EXP", "LOG", "TANH", "ERF", "SIN", "COS", "POW")
+)
+DIVISIONS = frozenset(
+    VectorOp[name] for name in ("DIV", "RECIPROCAL", "RSQRT", "SQRT", "FLOOR_DIV", "MOD")
+)
+
+
+class ReportKind(enum.IntEnum):
+    PRINT = abi.ACCELEMU_REPORT_PRINT
+    ASSERT = abi.ACCELEMU_REPORT_ASSERT
+    OVERFLOW = abi.ACCELEMU_REPORT_OVERFLOW
 
 
 class Engine(enum.IntEnum):
@@ -171,6 +209,25 @@ class Call(NamedTuple):
     args: tuple[Word, ...]
 
 
+@_packet(abi.ACCELEMU_OP_ALLOT)
+class Allot(NamedTuple):
+    address: Word
+    size: Word
+    confines: int
+    name: str
+
+
+@_packet(abi.ACCELEMU_OP_REPORT)
+class Report(NamedTuple):
+    kind: int
+    log: Word
+    site: Word
+    tile: Tile = NO_TILE
+    rows: Word = 0
+    columns: Word = 0
+    values: tuple[Word, ...] = ()
+
+
 # Tile commands. In a buffer each is preceded by the two words of `struct accelemu_issue`.
 
 
@@ -209,6 +266,8 @@ class Vector(NamedTuple):
     a: Tile = NO_TILE
     b: Tile = NO_TILE
     scalar: float = 0.0
+    integer: Word = 0
+    """Added to `scalar`, so that a register can supply it."""
 
 
 @_packet(abi.ACCELEMU_OP_MATMUL)

@@ -55,6 +55,8 @@ enum accelemu_opcode {
 	ACCELEMU_OP_LABEL,
 	ACCELEMU_OP_REQUIRE,
 	ACCELEMU_OP_CALL,
+	ACCELEMU_OP_ALLOT,
+	ACCELEMU_OP_REPORT,
 
 	/* Tile commands. */
 	ACCELEMU_OP_COPY = 0x40,
@@ -109,6 +111,12 @@ struct accelemu_cmd_label { char text[32]; };
 struct accelemu_cmd_require { __s64 address, size; };
 /* Runs the Python op that was registered with the firmware as `op`, with `count` arguments. */
 struct accelemu_cmd_call { __s64 op, count, args[16]; };
+/*
+ * Names a range of a scratchpad, so that the checker can tell of an access that runs out of it.
+ * With `confines`, it is all of that scratchpad that the following commands may use, and all
+ * that REQUIRE grants, up to the next such packet. Size 0 then lifts the limit.
+ */
+struct accelemu_cmd_allot { __s64 address, size, confines; char name[32]; };
 
 enum accelemu_dtype {
 	ACCELEMU_DTYPE_NONE,	/* the operand is absent */
@@ -180,6 +188,28 @@ enum accelemu_vector_op {
 	ACCELEMU_VECTOR_RSQRT,		/* 1 / sqrt(a + b) */
 	ACCELEMU_VECTOR_ROW_MAX,
 	ACCELEMU_VECTOR_ROW_SUM,
+	ACCELEMU_VECTOR_ROW_MIN,
+	ACCELEMU_VECTOR_IOTA,		/* scalar + the column's index */
+	ACCELEMU_VECTOR_SELECT,		/* a where b is not 0, else scalar */
+	ACCELEMU_VECTOR_EQ,		/* comparisons give 0 or 1 */
+	ACCELEMU_VECTOR_NE,
+	ACCELEMU_VECTOR_LT,
+	ACCELEMU_VECTOR_LE,
+	ACCELEMU_VECTOR_GT,
+	ACCELEMU_VECTOR_GE,
+	ACCELEMU_VECTOR_ABS,
+	ACCELEMU_VECTOR_FLOOR,
+	ACCELEMU_VECTOR_RINT,		/* to the nearest even */
+	ACCELEMU_VECTOR_TRUNC,
+	ACCELEMU_VECTOR_FLOOR_DIV,
+	ACCELEMU_VECTOR_MOD,		/* with the sign of b, as in Python */
+	ACCELEMU_VECTOR_SQRT,
+	ACCELEMU_VECTOR_LOG,
+	ACCELEMU_VECTOR_TANH,
+	ACCELEMU_VECTOR_ERF,
+	ACCELEMU_VECTOR_SIN,
+	ACCELEMU_VECTOR_COS,
+	ACCELEMU_VECTOR_POW,
 };
 
 struct accelemu_cmd_vector {
@@ -189,6 +219,7 @@ struct accelemu_cmd_vector {
 	__s64 rows, columns;
 	struct accelemu_tile a, b;
 	double scalar;
+	__s64 integer;	/* added to scalar, so that a register can supply it */
 };
 
 /*
@@ -202,6 +233,27 @@ struct accelemu_cmd_matmul {
 	__s64 m, n, k;
 	struct accelemu_tile c, row_scale, scale_bias;
 };
+
+enum accelemu_report_kind {
+	ACCELEMU_REPORT_PRINT,		/* always: the values, and the tile */
+	ACCELEMU_REPORT_ASSERT,		/* if the tile, or else values[0], has a zero; then faults */
+	ACCELEMU_REPORT_OVERFLOW,	/* if F16 cannot hold some elements: how many, and the first */
+};
+
+/*
+ * Appends a record to the log at `log`. The thread reads the tile itself, at once, so what wrote it
+ * must have ended. A timing-only run passes over a report that has a tile.
+ */
+struct accelemu_cmd_report {
+	__s64 kind, log, site;
+	struct accelemu_tile tile;
+	__s64 rows, columns, values[16];
+};
+
+/* Records follow it, in `used` of `capacity` bytes. Those that do not fit are only counted. */
+struct accelemu_log { __s64 capacity, used, dropped; };
+/* rows x columns doubles follow it. */
+struct accelemu_log_record { __s64 site, block, rows, columns, values[16]; };
 
 /*
  * work_queue_run_async: runs the packets up to END as `count` subtasks, each on a copy of

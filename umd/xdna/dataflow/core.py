@@ -12,13 +12,12 @@ from typing import NamedTuple, TypeAlias
 import attrs
 
 from accelemu.uapi.cmd import tiles
-from accelemu.uapi.cmd.packets import Matmul, Vector, VectorOp
+from accelemu.uapi.cmd.packets import REDUCTIONS, SOURCELESS, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import NO_TILE, DType, Tile
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.xdna.dataflow.data import Fifo, Index, Layout, Matrix, Shape, Stream
 
-_OPS = {op.name.lower(): op for op in VectorOp if op != VectorOp.FILL}
-_REDUCTIONS = (VectorOp.ROW_MAX, VectorOp.ROW_SUM)
+_OPS = {op.name.lower(): op for op in VectorOp if op not in SOURCELESS}
 
 
 class Port(NamedTuple):
@@ -133,7 +132,7 @@ class Core:
         """
         if op not in _OPS:
             raise InputError(f"unknown operation {op!r}; {did_you_mean(str(op), _OPS)}")
-        reduces = _OPS[op] in _REDUCTIONS
+        reduces = _OPS[op] in REDUCTIONS
         shape = a.shape if reduces else dst.shape
         result = self._operand(dst, (shape[0], 1) if reduces else shape)
         first = self._operand(a, shape, broadcast=True)
