@@ -1,0 +1,1 @@
+"""The tile compiler: one kernel, written once, for every family. docs/compiler.md describes it."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: nodes, scalar expressions, traversals, and its text form."""

@@ -1,0 +1,1 @@
+"""One file for each pass. `pipeline.py`, a level up, puts them in order."""
