@@ -1,5 +1,6 @@
 """What a run did, gathered from its trace events as they happen."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -24,7 +25,7 @@ class JobRecord:
     end: int = 0
 
 
-@attrs.define
+@attrs.define(eq=False)
 class _EngineRecord:
     busy: int = 0
     spans: list[tuple[int, int]] = attrs.Factory(list)
@@ -42,6 +43,8 @@ class Activity:
         self.findings: dict[tuple[str, str], dict[str, Any]] = {}
         self.failures: list[str] = []
         self._engines: dict[tuple[str, str], _EngineRecord] = {}
+        self._uncounted: Counter[_EngineRecord] = Counter()
+        """Busy time since a job last ended. Transfers after the last one are no device time."""
         self._spans = 0
         self._first_submit: int | None = None
         self._last_wait = 0
@@ -98,7 +101,9 @@ class Activity:
         engine = self._engines.get((event.dev, event.engine))
         if engine is None:
             engine = self._engines[event.dev, event.engine] = _EngineRecord()
-        engine.busy += time - event.start
+        if self.first_start is None:
+            return
+        self._uncounted[engine] += time - max(event.start, self.first_start)
         self._spans += 1
         if self._spans <= _KEPT_SPANS:
             engine.spans.append((event.start, time))
@@ -119,6 +124,9 @@ class Activity:
 
     def _job_end(self, time: int, event: JobEnd) -> None:
         self.last_end = self._job(event.job).end = time
+        while self._uncounted:
+            engine, busy = self._uncounted.popitem()
+            engine.busy += busy
 
     def _failure(self, _: int, event: JobFault | JobHang) -> None:
         if len(self.failures) < _KEPT_JOBS:

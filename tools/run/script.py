@@ -45,7 +45,7 @@ def load_script(path: Path) -> Iterator[Callable[..., Awaitable[object]]]:
 def outcome_of(result: object) -> Outcome:
     """`main` may return whether it verified its results, or its outputs by name."""
     if isinstance(result, bool | np.bool_):
-        return Outcome(verified=bool(result), note="as the script reports")
+        return Outcome(verified=bool(result), note=f"main returned {bool(result)}")
     if isinstance(result, Mapping):
         arrays: Any = {
             name: value for name, value in result.items() if isinstance(value, np.ndarray)
