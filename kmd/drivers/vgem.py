@@ -64,7 +64,7 @@ class VgemFile(DrmFile):
 
 
 class VgemDevice(Device):
-    driver = "vgem"
+    driver = module = "vgem"
     description = "Virtual GEM provider"
     has_syncobjs = False
     ioctls = (

@@ -15,12 +15,15 @@ from accelemu.kmd.mm.mmap_offsets import MmapOffsets
 
 RECOVERY_METHODS = ("none", "rebind", "bus-reset", "vendor-specific")
 """Mildest first."""
+DRM_MAJOR, ACCEL_MAJOR = 226, 261
 
 
 class Device:
     """Making one registers its nodes: /dev/accel/accelN, or with `accel` false, two in /dev/dri."""
 
     driver: ClassVar[str]
+    module: ClassVar[str]
+    """What its bus calls the driver."""
     description: ClassVar[str]
     version: ClassVar[tuple[int, int, int]] = (1, 0, 0)
     ioctls: ClassVar[Sequence[Ioctl]] = ()
@@ -32,6 +35,8 @@ class Device:
         self.profile = profile
         self.coherent = profile.section(Host).coherent
         self.pci_address = ""
+        """Empty for a platform device."""
+        self.pci_attributes: dict[str, str] = {}
         self.files: dict[DrmFile, None] = {}
         self.mmap_offsets: MmapOffsets[GemObject] = MmapOffsets()
         self.dead = 0
@@ -46,7 +51,10 @@ class Device:
         self.primary_node = f"/dev/{kind}/{self.name}"
         self.node = self.primary_node if accel else f"/dev/dri/renderD{128 + minor}"
         """The one that a client should open."""
-        for path in dict.fromkeys((self.primary_node, self.node)):
+        self.numbers = {self.primary_node: (ACCEL_MAJOR if accel else DRM_MAJOR, minor)}
+        """Each node's major and minor."""
+        self.numbers.setdefault(self.node, (DRM_MAJOR, 128 + minor))
+        for path in self.numbers:
             kernel.nodes[path] = functools.partial(self._open, path != self.primary_node)
         kernel.add_text_file(
             f"/sys/kernel/debug/{kind}/{minor}/state", kernel.dump, privileged=True
@@ -58,6 +66,20 @@ class Device:
 
     def log(self, message: str) -> None:
         self.kernel.log(self.name, message)
+
+    def publish_pci(self, vendor: int, device: int, revision: int, **attributes: str) -> None:
+        """Give the PCI function its files in sysfs: its identity, and the driver's `attributes`."""
+        self.pci_attributes = {
+            "vendor": f"{vendor:#06x}",
+            "device": f"{device:#06x}",
+            "revision": f"{revision:#04x}",
+            "subsystem_vendor": f"{vendor:#06x}",
+            "subsystem_device": f"{device:#06x}",
+            **attributes,
+        }
+        for name, value in self.pci_attributes.items():
+            path = f"/sys/bus/pci/devices/{self.pci_address}/{name}"
+            self.kernel.add_text_file(path, functools.partial(str, f"{value}\n"), privileged=False)
 
     def report_reset(self, culprit: Process | None = None) -> None:
         """Tell userspace of a reset that worked."""

@@ -56,6 +56,8 @@ class Kernel:
             "/dev/null": lambda _, flags: NullFile(self, flags)
         }
         """How to open each path, given the caller and the flags."""
+        self.public_files: dict[str, Callable[[], str]] = {}
+        """The text of each of those `nodes` that is a file which any process may read."""
         self.messages: deque[str] = deque(maxlen=_LOG_LINES)
         """The driver log, as `dmesg` prints it."""
         self.uevents: deque[Uevent] = deque(maxlen=_LOG_LINES)
@@ -88,6 +90,8 @@ class Kernel:
             return self._open_text(show, path, flags)
 
         self.nodes[path] = open_it
+        if not privileged:
+            self.public_files[path] = show
 
     def log(self, device: str, message: str) -> None:
         self.messages.append(f"[{self.sim.now / SEC:12.6f}] {device}: {message}")

@@ -1,7 +1,6 @@
 """One NPU: probing it, the lock over its contexts, and what it shows in sysfs and the dump."""
 
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -47,6 +46,7 @@ class AmdxdnaDevice(Device):
     """Make one, and then `probe` it."""
 
     driver = "amdxdna_accel_driver"
+    module = "amdxdna"
     description = "AMD XDNA DRM implementation"
     version = (0, 10, 0)
     ioctls = (*ioctls.IOCTLS, *queries.IOCTLS)
@@ -111,7 +111,14 @@ class AmdxdnaDevice(Device):
             abi.MSG_OP_QUERY_AIE_TILE_INFO, reply="aie2_tile_info_reply"
         )
         self.power.put()
-        self._add_sysfs_files()
+        self.publish_pci(
+            _PCI_VENDOR,
+            self.chip.device_id,
+            self.chip.revision,
+            device_type="0",
+            vbnv=f"RyzenAI-npu{geometry.generation}",
+            fw_version=".".join(map(str, self.fw_version)),
+        )
 
     async def configure_firmware(self) -> None:
         """Give it the settings that it loses with the power."""
@@ -177,16 +184,3 @@ class AmdxdnaDevice(Device):
         mhz = self.chip.h_clocks[power.level]
         yield "suspended" if power.suspended else f"clock level {power.level}, {mhz} MHz"
         yield from self.describe_columns()
-
-    def _add_sysfs_files(self) -> None:
-        values = {
-            "vendor": f"{_PCI_VENDOR:#06x}",
-            "device": f"{self.chip.device_id:#06x}",
-            "revision": f"{self.chip.revision:#04x}",
-            "device_type": "0",
-            "vbnv": f"RyzenAI-npu{self.geometry.generation}",
-            "fw_version": ".".join(map(str, self.fw_version)),
-        }
-        for name, value in values.items():
-            path = f"/sys/bus/pci/devices/{self.pci_address}/{name}"
-            self.kernel.add_text_file(path, functools.partial(str, f"{value}\n"), privileged=False)

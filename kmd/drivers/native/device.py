@@ -29,7 +29,7 @@ from accelemu.uapi.trace.queue import Interrupt
 class NativeDevice(Device):
     """`figures` is the whole profile, defaults included, for userspace to ask about."""
 
-    driver = "accelemu"
+    driver = module = "accelemu"
     description = "accelemu native accelerator"
     ioctls = (
         Ioctl(abi.DRM_IOCTL_ACCELEMU_DEV_QUERY, query.dev_query),

@@ -19,11 +19,13 @@ from accelemu.kmd.mm.gem import GemObject
 from accelemu.uapi import abi, qaic
 from accelemu.uapi.clock import SEC
 
+_PCI_VENDOR, _PCI_DEVICE = 0x17CB, 0xA100
+
 
 class QaicDevice(Device):
     """It cannot be opened until `probe` has brought the card online."""
 
-    driver = "qaic"
+    driver = module = "qaic"
     description = "Qualcomm Cloud AI Accelerators"
     version = (0, 0, 0)
     has_syncobjs = False
@@ -44,6 +46,7 @@ class QaicDevice(Device):
         self.config = profile.section(QaicConfig)
         self.bus = bus
         self.pci_address = f"0000:{kernel.next_id('qaic bus', 0x41):02x}:00.0"
+        self.publish_pci(_PCI_VENDOR, _PCI_DEVICE, revision=0)
         self.channel = ControlChannel(bus, self.config.control_timeout_s * SEC, self._restart_step)
         self.dbcs = [Dbc(self, index) for index in range(abi.QAIC_DBC_COUNT)]
         self._offline = "it has not been probed"
