@@ -17,14 +17,12 @@ INCLUDE_DIR = Path(__file__).parent / "include"
 
 IOC_NONE, IOC_WRITE, IOC_READ = 0, 1, 2
 
-_LINUX_TYPES = "".join(
-    f"typedef uint{bits}_t __u{bits}; typedef int{bits}_t __s{bits};" for bits in (8, 16, 32, 64)
-)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 _DIRECTIVE = re.compile(r"^#.*$", re.MULTILINE)
 _INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 _DEFINE = re.compile(r"^#define (\w+)(\(.*?\))?[ \t]+(\S.*)$", re.MULTILINE)
-_TYPE_NAME = re.compile(r"\b(struct \w+|__[us]\d+)\b")
+_LINUX_TYPE = re.compile(r"\b__(?:(u)|s)(8|16|32|64)\b")
+_TYPE_NAME = re.compile(r"\b(struct \w+|u?int\d+_t)\b")
 _SUFFIX = re.compile(r"\b(0x[0-9a-fA-F]+|\d+)[uUlL]+\b")
 _CHARACTER = re.compile(r"'.'")
 
@@ -72,8 +70,9 @@ class Headers:
         texts: dict[str, str] = {}
         for path in sorted(INCLUDE_DIR.glob("*.h")):
             _read_after_its_includes(path.name, texts)
-        text = "\n".join(texts.values())
-        self.ffi.cdef(_LINUX_TYPES + _DIRECTIVE.sub("", text))
+        # Not typedefs: cffi would parse each of those again with every type name that it is given.
+        text = _LINUX_TYPE.sub(r"\1int\2_t", "\n".join(texts.values()))
+        self.ffi.cdef(_DIRECTIVE.sub("", text))
         enumerators = self.ffi.dlopen(None)
         for name in dir(enumerators):
             self._macros[name] = self.constants[name] = getattr(enumerators, name)

@@ -6,7 +6,15 @@ import numpy as np
 import numpy.typing as npt
 
 from accelemu.firmware.core import Fault
-from accelemu.uapi.cmd.tiles import NUMPY_TYPES, Q8_0_BLOCK_BYTES, TILE, DType, Layout, Tile
+from accelemu.uapi.cmd.tiles import (
+    ITEM_BYTES,
+    NUMPY_TYPES,
+    Q8_0_BLOCK_BYTES,
+    TILE,
+    DType,
+    Layout,
+    Tile,
+)
 from accelemu.uapi.structs import Bytes
 
 Matrix: TypeAlias = npt.NDArray[Any]
@@ -21,7 +29,7 @@ assert _Q8_0_BLOCK.itemsize == Q8_0_BLOCK_BYTES
 
 def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
     """The matrix in its stored type, or as float32 if quantised. Broadcasts keep an axis of 1."""
-    if tile.dtype not in NUMPY_TYPES:
+    if tile.dtype not in ITEM_BYTES:
         return _dequantise(tile, lines)[:rows, :columns]
     values = lines.view(NUMPY_TYPES[tile.dtype])
     match tile.layout:
@@ -38,7 +46,7 @@ def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
 
 def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
     """The lines that hold `matrix`, rounded to the tile's type. It may need broadcasting."""
-    if tile.dtype not in NUMPY_TYPES:
+    if tile.dtype not in ITEM_BYTES:
         return _quantise(tile, np.broadcast_to(matrix, (rows, columns)))
     matrix = np.broadcast_to(narrow(matrix, NUMPY_TYPES[tile.dtype]), (rows, columns))
     match tile.layout:

@@ -1,9 +1,9 @@
 """Matrix operands: an element type and a layout at an address, and the bytes that they cover."""
 
 import enum
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from accelemu.uapi.structs import abi
@@ -46,16 +46,41 @@ class Layout(enum.IntEnum):
     NZ16 = abi.ACCELEMU_LAYOUT_NZ16
 
 
-NUMPY_TYPES: dict[int, np.dtype[Any]] = {
-    DType.F32: np.dtype("<f4"),
-    DType.F16: np.dtype("<f2"),
-    DType.BF16: np.dtype(ml_dtypes.bfloat16),
-    DType.I8: np.dtype("i1"),
-    DType.U8: np.dtype("u1"),
-    DType.I16: np.dtype("<i2"),
-    DType.I32: np.dtype("<i4"),
+ITEM_BYTES: dict[int, int] = {
+    DType.F32: 4,
+    DType.F16: 2,
+    DType.BF16: 2,
+    DType.I8: 1,
+    DType.U8: 1,
+    DType.I16: 2,
+    DType.I32: 4,
 }
-ITEM_BYTES = {dtype: numpy_type.itemsize for dtype, numpy_type in NUMPY_TYPES.items()}
+
+
+class _NumpyTypes(Mapping[int, np.dtype[Any]]):
+    """Imports ml_dtypes only when bfloat16 is asked for, since that takes most of a second."""
+
+    def __init__(self) -> None:
+        codes = {
+            dtype: f"<{DType(dtype).name[0].lower()}{size}" for dtype, size in ITEM_BYTES.items()
+        }
+        self._types = {key: np.dtype(code) for key, code in codes.items() if key != DType.BF16}
+
+    def __getitem__(self, dtype: int) -> np.dtype[Any]:
+        if dtype not in self._types and dtype == DType.BF16:
+            import ml_dtypes
+
+            self._types[dtype] = np.dtype(ml_dtypes.bfloat16)
+        return self._types[dtype]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(ITEM_BYTES)
+
+    def __len__(self) -> int:
+        return len(ITEM_BYTES)
+
+
+NUMPY_TYPES: Mapping[int, np.dtype[Any]] = _NumpyTypes()
 
 TILE_BYTES = {dtype: TILE * TILE * size for dtype, size in ITEM_BYTES.items()}
 """One 32x32 tile in a scratchpad. Quantised tiles are widened to whole 128-byte vectors."""
