@@ -119,6 +119,7 @@ GOOD = saved(np.ones((4, 4)))
         (GOOD, "-p tile=64", "expected MxKxN"),
         (GOOD, "--set vtcm.byte=1", "did you mean 'vtcm.bytes'"),
         (GOOD, "--set vtcm.bytes=2048", "VTCM overflow"),
+        (GOOD, "--set dma.ring_capacity=4", "'dma.ring_capacity' to be at least 5"),
         (GOOD, "--in x=a.npy", "choose from a, b"),
         (GOOD, "--device missing.toml", "missing.toml: No such file"),
         (GOOD, "--trace a.npy", "also an input or an output"),
@@ -142,6 +143,22 @@ def test_a_result_that_overflows_fp16_is_a_failure_and_is_not_saved():
     result = accelemu("run matmul --in a=a.npy --in b=a.npy --out c=c.npy", 1)
     assert "overflow fp16" in result.stderr
     assert not Path("c.npy").exists()
+
+
+def test_a_result_that_underflows_fp16_comes_with_a_warning():
+    np.save("a", np.full((40, 40), 1e-4))
+    assert "lose their digits" in accelemu("run matmul --in a=a.npy --in b=a.npy").stdout
+
+
+def test_a_result_too_large_for_the_host_is_refused_at_once():
+    line = "run matmul -p m=100000 -p n=100000 -p k=1 --device xdna-npu4"
+    assert "takes 37.3 GiB" in accelemu(line, 2).stderr
+
+
+def test_bf16_is_saved_as_float32():
+    np.save("a", np.eye(8))
+    accelemu("run matmul --in a=a.npy --in b=a.npy --out c=c.npy -p out=bf16")
+    assert np.load("c.npy").tobytes() == np.eye(8, dtype=np.float32).tobytes()
 
 
 def test_the_check_against_numpy_notices_one_dropped_term(rng):

@@ -66,7 +66,7 @@ def save_arrays(arrays: Mapping[Path, Array]) -> None:
     """Write all the files, or none."""
     with contextlib.ExitStack() as stack:
         for path, array in arrays.items():
-            if array.dtype.kind == "V":  # bfloat16, which .npy cannot name. float32 holds it all.
+            if array.dtype.name == "bfloat16":  # .npy cannot name it, and float32 holds it.
                 array = array.astype(np.float32)
             try:
                 file = stack.enter_context(replace_file(path))

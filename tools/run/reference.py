@@ -13,7 +13,7 @@ from accelemu.umd.hexagon.weights import quantise
 from accelemu.umd.matmul import TYPE_NAMES, Array
 
 _EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_FP16_TINIEST = 2.0**-24
+_FP16_TINIEST, _FP16_SMALLEST_NORMAL = 2.0**-24, 2.0**-14
 
 
 def compare(actual: Array, expected: Array, tolerance: Array | float = 0) -> tuple[bool, str]:
@@ -32,7 +32,7 @@ def compare(actual: Array, expected: Array, tolerance: Array | float = 0) -> tup
         f"{int(wrong.sum()):,} of {wrong.size:,} elements differ; the first, at {first}, "
         f"is {actual[first]:.6g} and should be {expected[first]:.6g}"
     )
-    if np.isinf(actual[wrong]).any():
+    if np.isinf(actual[first]):
         note += "; sums beyond 65,504 overflow fp16, so scale the inputs"
     return False, note
 
@@ -47,6 +47,7 @@ def check_matmul(c: Array, a: Array, b: Array, dtype: str, weights: str | None) 
         exact = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)
         limits = np.iinfo(c.dtype)
         return compare(c, exact.clip(limits.min, limits.max))
+    given = (a, b)
     rounded = NUMPY_TYPES[TYPE_NAMES[dtype]]
     with np.errstate(all="ignore"):
         quantised = weights in ("q4_0", "q8_0")
@@ -60,7 +61,12 @@ def check_matmul(c: Array, a: Array, b: Array, dtype: str, weights: str | None) 
         magnitude += np.abs(expected) * _EPSILON[c.dtype.name]
         if dtype == "fp16":  # Below 6e-5 its steps stop shrinking.
             magnitude += _FP16_TINIEST * (len(b) / TILE + 1 + quantised * np.abs(a).sum(1)[:, None])
-    return compare(c, expected, magnitude)
+    verified, note = compare(c, expected, magnitude)
+    if dtype == "fp16" and any(
+        0 < np.abs(x).max() < _FP16_SMALLEST_NORMAL for x in (*given, expected)
+    ):
+        note += "; but values this small lose their digits in fp16, so scale the inputs"
+    return verified, note
 
 
 def check_softmax(y: Array, x: Array) -> tuple[bool, str]:

@@ -12,7 +12,17 @@ from accelemu.uapi.errors import InputError
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.matmul import Array
 
-_MAX_GENERATED_BYTES = 4 << 30
+_MAX_ARRAY_BYTES = 4 << 30
+
+
+def check_size(shape: tuple[int, ...], dtype: type[np.generic]) -> None:
+    """Refuse an array that a workload would make, before it exhausts this computer's memory."""
+    size = np.dtype(dtype).itemsize * np.prod(shape, dtype=object)
+    if size > _MAX_ARRAY_BYTES:
+        raise InputError(
+            f"an array of {' x '.join(map(str, shape))} takes {size / 2**30:,.1f} GiB, and "
+            f"a workload's own are limited to {_MAX_ARRAY_BYTES >> 30} GiB"
+        )
 
 
 @attrs.frozen
@@ -42,12 +52,7 @@ class Request:
 
     def generate(self, shape: tuple[int, ...], dtype: type[np.generic] = np.float32) -> Array:
         """Seeded input: standard normal, or the whole range of an integer type."""
-        size = np.dtype(dtype).itemsize * np.prod(shape, dtype=object)
-        if size > _MAX_GENERATED_BYTES:
-            raise InputError(
-                f"an array of {' x '.join(map(str, shape))} takes {size / 2**30:,.1f} GiB, and "
-                f"generated ones are limited to {_MAX_GENERATED_BYTES >> 30} GiB"
-            )
+        check_size(shape, dtype)
         if self.timing_only:
             return np.zeros(shape, dtype)
         if issubclass(dtype, np.integer):

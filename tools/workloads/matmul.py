@@ -7,7 +7,7 @@ import numpy as np
 
 from accelemu.tools.run.parameters import require_positive
 from accelemu.tools.run.reference import check_matmul, checked
-from accelemu.tools.run.request import Outcome, Request
+from accelemu.tools.run.request import Outcome, Request, check_size
 from accelemu.uapi.errors import InputError
 from accelemu.umd.xdna import XdnaDevice
 
@@ -39,6 +39,7 @@ async def run(
     generated = np.int8 if dtype == "int8" else np.float32
     a = request.input("a", {"m": m, "k": k}, defaults, dtype=generated)
     b = request.input("b", {"k": k, "n": n}, defaults, dtype=generated)
+    check_size((len(a), b.shape[1]), np.float32)
     options: dict[str, Any] = {} if columns is None else {"columns": columns}
     if options and not isinstance(device, XdnaDevice):
         raise InputError(f"-p columns needs an XDNA device, not {device.name}")

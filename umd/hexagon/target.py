@@ -35,6 +35,9 @@ class Target:
 
     @classmethod
     def of(cls, figures: Mapping[str, Any]) -> Self:
+        for key, least in (("hmx.queue_capacity", 3), ("dma.ring_capacity", 5)):
+            if figures[key] < least:  # They do not check pushes, any more than the backend does.
+                raise InputError(f"the built-in kernels need '{key}' to be at least {least}")
         return cls(figures["hvx.threads"], figures["vtcm.bytes"], figures["dma.field_bits"])
 
     def after(self, used: int) -> Self:
