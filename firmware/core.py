@@ -15,12 +15,13 @@ from accelemu.uapi.structs import Bytes
 class Fault(Exception):
     """The job did something that the hardware refuses. It ends that job's context, and no other."""
 
-    _located = False
+    packet: object = None
+    """The packet at fault, once that is known."""
 
     def locate(self, packet: object) -> None:
         """Add the packet at fault to the message, unless it names one already."""
-        if not self._located:
-            self._located = True
+        if self.packet is None:
+            self.packet = packet
             self.args = (f"{self} ({packet})",)
 
 

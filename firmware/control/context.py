@@ -6,8 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from accelemu.firmware.control.allotments import Allotments
+from accelemu.firmware.control.probe import JobProbe
 from accelemu.firmware.control.unit import ControlUnit, Op
-from accelemu.firmware.core import AddressSpace, Fault, Job, Slot
+from accelemu.firmware.core import AddressSpace, Fault, Job, PageFault, Slot
 from accelemu.firmware.engines.memory import Memory, Port, Scratchpad
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.engines.region import Region
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
 
 _REGISTERS: int = abi.ACCELEMU_REGISTERS
 _ARG0: int = abi.ACCELEMU_REG_ARG0
+_NEAR_NULL = 1 << 20
 
 
 class ControlContext:
@@ -41,6 +44,9 @@ class ControlContext:
         self.name = name
         self.memory = Memory(virtual, scratchpads)
         self.job = 0
+        self.probe: JobProbe | None = None
+        """The checker's record of the latest job."""
+        self.allotments = Allotments()
         self.working = 0
         """How many of its threads and engines are getting work done, as opposed to waiting."""
         self.steps_left = self.while_steps_left = 0
@@ -49,13 +55,15 @@ class ControlContext:
         self._control: Task | None = None
         self._workers: list[Task] = []
         self._fault: Fault | None = None
+        self._lost_completion = ""
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def progress(self) -> int:
-        return self.sim.now if self.working else self._last_work
+        moving = self.working and (self.unit.dev, self.job) not in self.sim.faults.frozen
+        return self.sim.now if moving else self._last_work
 
     async def run(self, job: Job, slot: Slot) -> None:
         config = self.unit.config
@@ -67,11 +75,19 @@ class ControlContext:
         self.job, self.slot = job.id, slot
         self.steps_left, self.while_steps_left = config.max_steps, config.max_while_steps
         self._control = self.sim.current()
+        if self.unit.probe:
+            self.probe = self.unit.probe.begin(self.unit.dev, self.name, job.id, self.wait_for)
         try:
             if self._fault is None:
                 await self.run_batch(program, job)
+        except Fault as fault:
+            self._fault = self._explained(fault)
         finally:
             self._control = None
+            if self.allotments.ranges:
+                self.allotments = Allotments()
+            if self.probe:
+                self.probe.end(self._fault)
         if self._fault is not None:
             raise self._fault
         self._last_work = self.sim.now
@@ -90,6 +106,10 @@ class ControlContext:
     def explain(self) -> list[str]:
         tasks = [self._control, *self._workers]
         return [str(task) for task in tasks if task is not None and task.why is not None]
+
+    def wait_for(self, agent: str) -> str:
+        """How a program waits for one of its threads or engines, for the checker's findings."""
+        return "a wait"
 
     def close(self) -> None:
         for task in self._workers:
@@ -138,6 +158,8 @@ class ControlContext:
             self.unit.skipped.add(operation.output)
         else:
             operation.perform(port)
+            if self.probe:
+                self.probe.completed(operation)
 
     def refuse_if_skipped(self, region: Region) -> None:
         if self.unit.skipped.touch(region):
@@ -155,8 +177,12 @@ class ControlContext:
         with _blaming(function):
             return function()
 
-    def report(self, kind: str, message: str) -> None:
-        """Record a misuse that the hardware lets pass in silence."""
+    def report(self, kind: str, message: str, *blamed: object) -> None:
+        """Record a misuse that the hardware lets pass in silence. See `JobProbe.report`."""
+        if kind == "lost-completion":
+            self._lost_completion = message
+        if self.probe:
+            self.probe.report(kind, message, *blamed)
         if self.sim.trace.on:
             self.sim.trace.emit(Misuse(self.unit.dev, self.job, kind, message))
 
@@ -164,6 +190,11 @@ class ControlContext:
         trace = self.sim.trace
         if trace.on and start < self.sim.now:
             trace.emit(Stall(self.unit.dev, thread, self.job, cause, on, start))
+
+    def _explained(self, fault: Fault) -> Fault:
+        if self._lost_completion and isinstance(fault, PageFault) and fault.address < _NEAR_NULL:
+            fault.args = (f"{fault}; a pop may have given null, as {self._lost_completion}",)
+        return fault
 
 
 @contextlib.contextmanager

@@ -24,6 +24,9 @@ _ISSUE_WORDS = 2
 class Instruction:
     """A packet, with the ALU packets that lead up to it and the block that it opens."""
 
+    code: bytes
+    """The whole buffer that it is in."""
+
     def __init__(self, cls: type[Packet], offset: int, words: list[int], mask: int) -> None:
         self.offset = offset
         self.body: list[Instruction] = []
@@ -73,6 +76,7 @@ def decode(code: bytes) -> list[Instruction]:
     while offset < len(code):
         try:
             instruction, size = _decode_one(code, offset)
+            instruction.code = code
             _place(instruction, blocks)
         except Fault as fault:
             raise Fault(f"bad command buffer: packet at offset {offset:#x}: {fault}") from None

@@ -11,6 +11,7 @@ import numpy as np
 
 from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.control.report import report
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Origin
 from accelemu.firmware.engines.memory import OFFSET_MASK
@@ -18,6 +19,9 @@ from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi.clock import MS, NS, US
 from accelemu.uapi.cmd import packets
+from accelemu.uapi.structs import abi
+
+_BLOCK: int = abi.ACCELEMU_REG_BLOCK
 
 Handler: TypeAlias = Callable[[Instruction, Any, list[int]], Awaitable[None] | None]
 """Takes an instruction, its resolved packet and the registers. Only some have to be awaited."""
@@ -32,6 +36,8 @@ class Thread:
     def __init__(self, context: ControlContext, name: str) -> None:
         self.name = name
         self.label = ""
+        self.at: Instruction | None = None
+        """The packet that it last acted on, to blame for what comes to light later."""
         self.context = context
         self.sim = context.sim
         self.handlers: dict[type, Handler] = {
@@ -47,6 +53,8 @@ class Thread:
             packets.Yield: lambda *_: self._offer_slot(),
             packets.Label: self._label,
             packets.Require: self._require,
+            packets.Report: lambda _, packet, registers: report(self, packet, registers[_BLOCK]),
+            packets.Allot: self._allot,
         }
 
     def origin(self) -> Origin:
@@ -105,24 +113,46 @@ class Thread:
     def _require(self, _: Instruction, packet: packets.Require, __: list[int]) -> None:
         scratchpad = self.context.memory.scratchpad(packet.address)
         scratchpad.check(packet.address & OFFSET_MASK, packet.size, "a layout")
+        self.context.allotments.require(scratchpad.name, packet.address, packet.size)
 
-    async def _load(self, _: Instruction, packet: packets.Load, registers: list[int]) -> None:
+    def _allot(self, at: Instruction, packet: packets.Allot, _: list[int]) -> None:
+        address, size, confines, name = packet
+        if size < 0:
+            raise Fault("an allotment cannot have a negative size")
+        scratchpad = self.context.memory.scratchpad(address)
+        scratchpad.check(address & OFFSET_MASK, size, f"allotment '{name}'")
+        if confines:
+            self.context.allotments.confine(name, address, size)
+        if probe := self.context.probe:
+            self.at = at
+            probe.allot(self, name, Region(address, size), bool(confines))
+
+    async def _load(self, at: Instruction, packet: packets.Load, registers: list[int]) -> None:
         await self._access_time()
         registers[packet.result] = self._read(packet.address, packet.size, signed=True)
+        if probe := self.context.probe:
+            self.at = at
+            probe.scalar(self, Region(packet.address, packet.size), None)
 
-    async def _store(self, _: Instruction, packet: packets.Store, __: list[int]) -> None:
+    async def _store(self, at: Instruction, packet: packets.Store, __: list[int]) -> None:
         await self._access_time()
         region = self.scalar_region(packet.address, packet.size, "write")
         data = packet.value.to_bytes(8, "little", signed=True)[: packet.size]
         self.context.memory.write(region, np.frombuffer(data, np.uint8)[None])
+        if probe := self.context.probe:
+            self.at = at
+            probe.scalar(self, region, int.from_bytes(data[:4], "little"))
 
-    async def _poll(self, _: Instruction, packet: packets.Poll, __: list[int]) -> None:
+    async def _poll(self, at: Instruction, packet: packets.Poll, __: list[int]) -> None:
         sim, nothing = self.sim, WaitQueue(self.sim)
         start = sim.now
         while (seen := self._read(packet.address, 4, signed=False)) < packet.value:
             why = f"the word at {packet.address:#x} to reach {packet.value}; it is {seen}"
             await nothing.wait(why, deadline=sim.now + _check_interval(sim.now - start))
             await self._offer_slot()
+        if probe := self.context.probe:
+            self.at = at
+            probe.polled(self, packet.address, packet.value)
         self.context.note_stall(self.name, "data", f"{packet.address:#x}", start)
 
     async def _offer_slot(self) -> None:

@@ -7,6 +7,7 @@ from typing import ClassVar, TypeAlias
 import attrs
 
 from accelemu.firmware.control.decoder import Instruction, decode
+from accelemu.firmware.control.probe import DeviceProbe
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.profile import Profile, Section, figure
 from accelemu.firmware.sim import Simulator
@@ -34,6 +35,7 @@ class BootOptions:
 
     timing_only: bool = False
     ops: Mapping[int, Op] = attrs.Factory(dict)
+    probe: DeviceProbe | None = None
 
 
 class SkippedOutputs:
@@ -67,6 +69,7 @@ class ControlUnit:
         self.config = profile.section(ControlConfig)
         self.timing_only = options.timing_only
         self.ops = options.ops
+        self.probe = options.probe
         self.skipped = SkippedOutputs()
         self.decode: Callable[[bytes], list[Instruction]] = functools.lru_cache(32)(decode)
         """Keyed by the bytes themselves, so a buffer that was rewritten is decoded again."""

@@ -64,7 +64,7 @@ class Memory:
     """Every address that one context can name. It is the `Port` that goes past any cache."""
 
     def __init__(self, virtual: AddressSpace, scratchpads: Mapping[int, Scratchpad]) -> None:
-        self._virtual = virtual
+        self.virtual = virtual
         self._scratchpads = scratchpads
         self.issue_order = itertools.count()
         """Numbers the commands that use this memory, in the order that they were issued."""
@@ -84,17 +84,17 @@ class Memory:
             self.scratchpad(address).check(address & OFFSET_MASK, span, access)
             return
         try:
-            self._virtual.check(address, span, access)
+            self.virtual.check(address, span, access)
         except PageFault:
             if region.stride <= region.row_bytes:
                 raise
             for start in region.starts():  # The gaps need not be mapped.
-                self._virtual.check(start, region.row_bytes, access)
+                self.virtual.check(start, region.row_bytes, access)
 
     def read(self, region: Region) -> Bytes:
         rows = self._view(region, "read")
         if rows is None:
-            data = b"".join(self._virtual.read(at, region.row_bytes) for at in region.starts())
+            data = b"".join(self.virtual.read(at, region.row_bytes) for at in region.starts())
             rows = np.frombuffer(data, np.uint8).reshape(region.rows, region.row_bytes)
         return rows
 
@@ -104,7 +104,7 @@ class Memory:
             target[...] = rows
             return
         for start, row in zip(region.starts(), rows.copy(), strict=True):
-            self._virtual.write(start, row.tobytes())
+            self.virtual.write(start, row.tobytes())
 
     def _view(self, region: Region, access: str) -> Bytes | None:
         address, span = region.address, region.span
@@ -112,5 +112,5 @@ class Memory:
             return np.empty((region.rows, region.row_bytes), np.uint8)
         if address >> SPACE_SHIFT:
             return region.rows_of(self.scratchpad(address).view(address & OFFSET_MASK, span))
-        data = self._virtual.view(address, span, access)
+        data = self.virtual.view(address, span, access)
         return None if data is None else region.rows_of(data)

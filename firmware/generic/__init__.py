@@ -66,6 +66,7 @@ class _GenericThread(Thread):
     async def _command(self, at: Instruction, command: Command, registers: list[int]) -> None:
         if at.engine != packets.Engine.SELF:
             raise Fault("this device has no engine queues; run commands on the thread itself")
+        self.at = at
         await self.context.work(self._run(command))
         registers[at.result] = 1
         await self._offer_slot()
@@ -74,6 +75,8 @@ class _GenericThread(Thread):
         context, config = self.context, self._core.config
         operation, origin = bind(command, context.memory), self.origin()
         compute = self._compute_time(command)
+        if context.probe:
+            context.probe.run(self, operation)
         demands = [(self._core.memory, operation.ddr_bytes, gbps(config.memory_gbps))]
         engine, turn = self._core.engines[self.name]
         await turn.acquire(context)

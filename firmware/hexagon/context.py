@@ -45,6 +45,10 @@ class HtpContext(ControlContext):
 
         await super().run_batch(program, job)
 
+        self.thread.at = None  # What follows is the firmware's doing.
+        if self.probe:
+            for thread in self.threads:
+                thread.dma.report_unpopped(self.probe)
         self.hmx_queue.push(Signal.SUSPEND)
         await self.hmx_queue.flush()
         # Work that the job forgot to pop must not run on into another client's VTCM.
@@ -66,6 +70,13 @@ class HtpContext(ControlContext):
             for region in operation.sources:
                 self.cache.hold(region, None, dirty=False)
             self.cache.hold(operation.output, None, dirty=True)
+
+    def wait_for(self, agent: str) -> str:
+        if agent == self.units.hmx.name:
+            return "an HMX pop that retires it (a pop retires only the oldest job, HMXQ-8)"
+        if any(agent == engine.name for engine in self.units.dma):
+            return f"a waiting pop of {agent} that retires it (DMAQ-9)"
+        return "the end of a fork-join"
 
     def close(self) -> None:
         super().close()

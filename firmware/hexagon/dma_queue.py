@@ -7,6 +7,7 @@ way. A transfer that does not fit a descriptor is cut short or split, as the gen
 from collections import deque
 from typing import TYPE_CHECKING
 
+from accelemu.firmware.control.probe import JobProbe, Stamp, Ticket
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Origin
 from accelemu.firmware.engines.memory import OFFSET_MASK
@@ -27,7 +28,20 @@ _ADDRESS_LIMIT = 1 << 32
 
 
 class _Transfer:
-    __slots__ = ("cached", "descriptors", "done", "operation", "origin", "pointers")
+    __slots__ = (
+        "cached",
+        "descriptors",
+        "done",
+        "operation",
+        "origin",
+        "pointers",
+        "stamp",
+        "ticket",
+    )
+
+    # Only for the checker.
+    ticket: Ticket
+    stamp: Stamp
 
     def __init__(self, operation: Operation, origin: Origin, cached: bool) -> None:
         self.operation = operation
@@ -70,6 +84,9 @@ class DmaQueue:
             raise Fault(f"DMA runs only Copy commands, not {type(copy).__name__}")
         if self.depth == self.capacity - 1:
             self._context.take_while_step()
+            if self._context.probe:
+                why = f"{self._engine} is full, with {self.depth} unpopped entries (DMAQ-2)"
+                self._context.probe.refused(self._thread, copy, why)
             return False
         dst, src, row_bytes, rows, dst_stride, src_stride = copy
         widest = max(row_bytes, dst_stride, src_stride) if rows > 1 else row_bytes
@@ -80,6 +97,13 @@ class DmaQueue:
                 dst, src, row_bytes, rows, dst_stride or row_bytes, src_stride or row_bytes
             )
             transfer = self._oversize(dense, cached)
+        if probe := self._context.probe:
+            probe.accepted(copy)
+            transfer.ticket = probe.issue(self._thread)
+            # Descriptors of one ring are not known to keep their order (DMAQ-9).
+            transfer.stamp = probe.start(
+                self._engine, transfer.ticket, transfer.operation, cached=cached, in_order=False
+            )
         self._unpopped.append(transfer)
         if not transfer.done:
             self._unfinished.append(transfer)
@@ -96,6 +120,8 @@ class DmaQueue:
             while not oldest.done:
                 await self._finished.wait(self)
             self._context.note_stall(self._thread.name, "pop", self._engine, start)
+        if self._context.probe and self._unpopped:
+            self._context.probe.acquire(self._thread.name, self._unpopped[0].stamp)
         return self.pop_nowait()
 
     def pop_nowait(self) -> tuple[int, int]:
@@ -110,6 +136,12 @@ class DmaQueue:
         """Wait for every transfer to finish, popping none."""
         while self._unfinished:
             await self._finished.wait(self)
+
+    def report_unpopped(self, probe: JobProbe) -> None:
+        """At the end of a batch. The next one's pops would retire these in place of its own."""
+        if self._unpopped:
+            message = f"the job ends with transfers of {self._engine} that it never popped (DMAQ-6)"
+            probe.report("unconsumed-signal", message, self._unpopped[-1].ticket)
 
     def _transfer(self, copy: Copy, cached: bool) -> _Transfer:
         operation = bind(copy, self._context.memory)
@@ -135,6 +167,7 @@ class DmaQueue:
             "truncated-transfer",
             f"{rows:,} rows of {row_bytes:,} bytes with strides {dst_stride:,} and {src_stride:,} "
             "do not fit a DMA descriptor, and were cut to its fields (DMAQ-4)",
+            self._thread.at,
         )
         return self._transfer(kept, cached)
 
@@ -147,6 +180,7 @@ class DmaQueue:
                 "lost-completion",
                 f"an oversize transfer went row by row and flushed {self.depth} unpopped "
                 f"entries of {self._engine} (DMAQ-5)",
+                self._thread.at,
             )
             self._unpopped.clear()
         return transfer

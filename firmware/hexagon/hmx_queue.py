@@ -8,6 +8,7 @@ completions are lost (HMXQ-4).
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
+from accelemu.firmware.control.probe import Stamp, Ticket
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Origin
 from accelemu.firmware.engines.operations import bind
@@ -29,7 +30,11 @@ def ring_size(capacity: int) -> int:
 
 
 class _Entry:
-    __slots__ = ("done", "issued", "item", "origin", "where")
+    __slots__ = ("done", "issued", "item", "origin", "stamp", "ticket", "where")
+
+    # Only for the checker.
+    ticket: Ticket
+    stamp: Stamp
 
     def __init__(self, item: HmxJob | Signal, origin: Origin, issued: int, where: object) -> None:
         self.issued = issued
@@ -50,6 +55,8 @@ class HmxQueue:
         self._pushed = WaitQueue(context.sim)
         self._finished = WaitQueue(context.sim)
         self._started = self._exited = False
+        self._stamp: Stamp = None
+        """That of the latest job's end."""
 
     def __str__(self) -> str:
         state = "whose worker has exited (HMXQ-15)" if self._exited else f"{self.depth} unfinished"
@@ -76,6 +83,9 @@ class HmxQueue:
         self._check_producer()
         if self.depth == self.capacity - 1:
             context.take_while_step()  # Retrying without a wait in between would never end.
+            if context.probe and context.thread.at:
+                why = f"the HMX queue is full, with {self.depth} unfinished entries (HMXQ-3)"
+                context.probe.refused(context.thread, item, why)
             return False
         issued = next(context.memory.issue_order)
         self._ring[self._write] = _Entry(item, context.thread.origin(), issued, context.thread.at)
@@ -84,6 +94,7 @@ class HmxQueue:
             context.report(
                 "lost-completion",
                 f"{self.capacity} pushes without a pop make the HMX queue look empty (HMXQ-4)",
+                context.thread.at,
             )
         if not self._started:
             self._started = True
@@ -102,6 +113,8 @@ class HmxQueue:
             while not entry.done:
                 await self._finished.wait(self)
             context.note_stall(context.thread.name, "pop", context.units.hmx.name, start)
+        if context.probe:
+            context.probe.acquire(context.thread.name, entry.stamp)
         self._pop = (self._pop + 1) % self.capacity
         return entry.item
 
@@ -143,7 +156,7 @@ class HmxQueue:
                 killed = True
             elif entry.item is not Signal.NOOP:
                 await self._run(entry)
-            entry.done = True
+            entry.done, entry.stamp = True, self._stamp
             self._read = (self._read + 1) % self.capacity
             self._finished.wake_all()
         self._exited = True
@@ -161,6 +174,8 @@ class HmxQueue:
             command = context.call_user(item) if callable(item) else item
             operation = bind(for_hmx(command), context.memory)
             operation.issued = entry.issued
+            if context.probe:
+                self._stamp = context.probe.start(context.units.hmx.name, entry.ticket, operation)
             await context.work(context.units.run_hmx(operation, entry.origin))
             context.complete(operation, context.memory)
         except Fault as fault:

@@ -8,6 +8,7 @@ import numpy.typing as npt
 
 from accelemu.firmware.engines import layouts
 from accelemu.firmware.engines.operations import tile_region
+from accelemu.firmware.engines.region import Region
 from accelemu.uapi.cmd.packets import Command
 from accelemu.uapi.cmd.tiles import Tile
 
@@ -70,6 +71,7 @@ class HtpThread:
         region = tile_region(tile, rows, columns)
         self._context.memory.check(region, "read")
         self._context.refuse_if_skipped(region)
+        self._tell_probe("read", region)
         matrix = layouts.decode(tile, self._context.cache.read(region), rows, columns)
         return np.broadcast_to(matrix, (rows, columns)).copy()
 
@@ -78,8 +80,14 @@ class HtpThread:
         values = np.atleast_2d(matrix)
         region = tile_region(tile, *values.shape)
         self._context.memory.check(region, "write")
+        self._tell_probe("write", region)
         self._context.cache.write(region, layouts.encode(tile, values, *values.shape))
 
     async def spend(self, cycles: float) -> None:
         """Let DSP cycles pass, for work that the op has done in Python."""
         await self._thread.delay(round(cycles * self._context.units.cycle))
+
+    def _tell_probe(self, access: str, region: Region) -> None:
+        if probe := self._context.probe:
+            name, memory, write = self._thread.name, self._context.memory, access == "write"
+            probe.access(name, f"Python {access}", memory, [region], None, write=write, cached=True)

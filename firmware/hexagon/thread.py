@@ -29,8 +29,6 @@ class HvxThread(Thread):
         super().__init__(context, context.units.hvx[index].name)
         self.index: int = index
         self.dma: DmaQueue = DmaQueue(self)
-        self.at: Instruction | None = None
-        """The packet that last used the HMX queue, to blame for a fault that comes later."""
         self.handlers |= dict.fromkeys(packets.COMMANDS, self._issue)
         self.handlers |= {
             packets.Fork: self._fork,
@@ -44,6 +42,8 @@ class HvxThread(Thread):
         """Execute a command on this thread's HVX unit."""
         context = self.context
         operation = bind(command, context.memory)
+        if context.probe:
+            context.probe.run(self, operation, cached=True)
         await context.work(context.units.run_hvx(self.index, operation, self.origin()))
         context.complete(operation, context.cache)
 
@@ -51,6 +51,8 @@ class HvxThread(Thread):
         """Middling ranges are shared out among the threads, and huge ones flush all (CACHE-2)."""
         context, start = self.context, self.sim.now
         whole = not 0 < size < _PARALLEL_FLUSH_BYTES.stop
+        if context.probe:
+            context.probe.flush(self.name, None if whole else Region(address, size))
         if dirty := context.cache.flush(None if whole else Region(address, size)):
             cycles = dirty / context.units.cache_config.flush_bytes_per_cycle
             if size in _PARALLEL_FLUSH_BYTES:
@@ -61,14 +63,16 @@ class HvxThread(Thread):
     def scalar_region(self, address: int, size: int, access: str) -> Region:
         region = super().scalar_region(address, size, access)
         self.context.cache.flush(region)
+        if self.context.probe:
+            self.context.probe.flush(self.name, region)
         return region
 
     def _issue(self, at: Instruction, command: Command, regs: list[int]) -> Awaitable[None] | None:
+        self.at = at
         if not at.engine:  # Engine.SELF
             regs[at.result] = 1
             return self.run(command)
         if at.engine == Engine.HMX:
-            self.at = at
             regs[at.result] = self.context.hmx_queue.push(command)  # type: ignore[arg-type]
         elif at.engine in (Engine.DMA, Engine.DMA_CACHED):
             cached = at.engine == Engine.DMA_CACHED
@@ -83,6 +87,7 @@ class HvxThread(Thread):
             own[packet.index] = thread.index
             return thread.execute(at.body, own)
 
+        self.at = at
         registers[packet.result] = await self.context.work_queue.run_async(subtask, packet.count)
 
     async def _pop(self, _: Instruction, packet: packets.Pop, registers: list[int]) -> None:
@@ -102,9 +107,10 @@ class HvxThread(Thread):
             case _:
                 raise Fault(f"engine {engine} has no pop of mode {mode}")
 
-    def _signal(self, _: Instruction, packet: packets.HmxSignal, registers: list[int]) -> None:
+    def _signal(self, at: Instruction, packet: packets.HmxSignal, registers: list[int]) -> None:
         if not 0 <= packet.signal < len(Signal):
             raise Fault(f"unknown signal {packet.signal}")
+        self.at = at
         registers[packet.result] = self.context.hmx_queue.push(Signal(packet.signal))
 
     async def _call(self, at: Instruction, packet: packets.Call, _: list[int]) -> None:

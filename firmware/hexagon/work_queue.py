@@ -41,6 +41,9 @@ class WorkQueue:
         if self.forked:
             raise Fault("fork-joins cannot be nested (WORKQ-6)")
         if not 0 <= count <= len(context.threads):
+            if context.probe:
+                why = f"{len(context.threads)} threads cannot run {count} subtasks (WORKQ-3)"
+                context.probe.refused(context.thread, WorkQueue, why)
             return False
         if count == 0:
             await self._joined.wait("a fork-join of no subtasks, whose count underflows (WORKQ-4)")
@@ -48,12 +51,21 @@ class WorkQueue:
         for index in range(1, count):
             self._post(index, subtask)
             context.threads[index].label = caller.label
+        if probe := context.probe:
+            probe.accepted(WorkQueue)
+            fork = probe.release(caller.name)
+            for worker in context.threads[1:count]:
+                worker.at = caller.at
+                probe.acquire(worker.name, fork)
         self.forked = True
         try:
             await subtask(caller)
             start = context.sim.now
             while self._posted:
                 await self._joined.wait(self, latency=round(self._config.join_ns * NS))
+            if probe:
+                for worker in context.threads[1:count]:
+                    probe.acquire(caller.name, probe.release(worker.name))
             context.note_stall(caller.name, "join", "hvx", start)
         finally:
             self.forked = False

@@ -5,9 +5,12 @@ format. Emitters test `tracer.on` first, so that a run without sinks never build
 """
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from accelemu.uapi.clock import Clock
+
+if TYPE_CHECKING:
+    from accelemu.uapi.probe import HostProbe
 
 Event: TypeAlias = tuple[Any, ...]
 Sink: TypeAlias = Callable[[int, Event], None]
@@ -34,6 +37,8 @@ class Tracer:
 
     def __init__(self, clock: Clock) -> None:
         self.on = False
+        self.probe: HostProbe | None = None
+        """The checker, which is attached before the kernel boots or never."""
         self._clock = clock
         self._sinks: list[Sink] = []
 

@@ -9,6 +9,7 @@ Python runs the body of a `with` block once, to record it; the device then repea
 
 import contextlib
 import heapq
+import sys
 from collections.abc import Iterator
 
 from accelemu.uapi.clock import SEC
@@ -17,10 +18,13 @@ from accelemu.uapi.cmd.encoding import CALL_ARGS, pack, to_words
 from accelemu.uapi.cmd.packets import AluOp, Command, Engine, Packet
 from accelemu.uapi.cmd.tiles import Word
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.probe import Code, Line, user_line
 from accelemu.uapi.structs import abi
 from accelemu.umd.cmd.values import Expression, Register, Value
 
 DISCARD: int = abi.ACCELEMU_REG_DISCARD
+
+_BUILDERS = ("accelemu.umd.cmd.", "contextlib")
 
 
 class CommandBuilder:
@@ -32,11 +36,15 @@ class CommandBuilder:
         self._scopes: list[list[Register]] = [[]]
         self._open_to_else: int | None = None
         """Where the latest `when` block ended."""
+        self._lines: dict[int, tuple[Line, ...]] = {}
+        self._source: tuple[Line, ...] = ()
 
     def __bytes__(self) -> bytes:
         if len(self._scopes) > 1:
             raise InputError("the command buffer is used inside one of its own `with` blocks")
-        return bytes(self._code)
+        code = Code(self._code)
+        code.lines = self._lines
+        return code
 
     # Values.
 
@@ -170,6 +178,28 @@ class CommandBuilder:
         """Fail the job here, before any more work, unless a scratchpad has this range."""
         self.emit(packets.Require(address, size))
 
+    # For the checker.
+
+    def allot(self, name: str, address: Word, size: Word) -> None:
+        """Name a range of a scratchpad. An access that starts in it must not run out of it."""
+        self.emit(packets.Allot(address, size, 0, name))
+
+    @contextlib.contextmanager
+    def confined(self, name: str, address: Word, size: Word) -> Iterator[None]:
+        """Give the block only this range of a scratchpad: `require` refuses any more."""
+        self.emit(packets.Allot(address, size, 1, name))
+        yield
+        self.emit(packets.Allot(address, 0, 1, ""))
+
+    @contextlib.contextmanager
+    def source(self, file: str, line: int) -> Iterator[None]:
+        """Blame the block's commands on this line, such as a compiled kernel's own."""
+        outer, self._source = self._source, (Line(file, line),)
+        try:
+            yield
+        finally:
+            self._source = outer
+
     # Encoding.
 
     def emit(self, packet: Packet) -> None:
@@ -182,6 +212,8 @@ class CommandBuilder:
             for index in registers:
                 word = words[index]
                 words[index] = self._number(word if isinstance(word, Register) else self.let(word))
+            if cls is not packets.Alu and cls is not packets.End:
+                self._lines[len(self._code)] = self._source or _callers()
             self._code += pack(cls, words, registers)
 
     @contextlib.contextmanager
@@ -205,3 +237,12 @@ class CommandBuilder:
         if not register.live:
             raise InputError("a variable is used after the `with` block that made it has ended")
         return register.number
+
+
+def _callers() -> tuple[Line, ...]:
+    """The line that called the builder and, if it is one of ours, the user's line behind it."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(_BUILDERS):
+        frame = frame.f_back
+    nearest, users = Line(frame.f_code.co_filename, frame.f_lineno), user_line(frame)
+    return (nearest,) if users is None or users == nearest else (nearest, users)
