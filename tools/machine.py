@@ -9,11 +9,16 @@ from typing import Any
 from accelemu.firmware.control.unit import BootOptions, Op
 from accelemu.firmware.profile import DEFAULT_DEVICE, Profile, Value, keys_of, load_profile
 from accelemu.firmware.sim import open_simulator
+from accelemu.firmware.sim.faults import Injection
 from accelemu.kmd import PlacementPolicy, Policy
 from accelemu.kmd.drivers.amdxdna import AmdxdnaDevice
 from accelemu.kmd.fence import sw_sync
 from accelemu.kmd.kernel import Host, Kernel, Process
+from accelemu.tools.check.findings import Finding
+from accelemu.tools.check.host import Checker
+from accelemu.tools.check.stops import Stop
 from accelemu.tools.families import family_of, sections_of
+from accelemu.tools.faults import Faults, arm, parse_faults
 from accelemu.tools.trace.export import record
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.trace.tracer import Sink
@@ -31,10 +36,12 @@ class Machine:
         """What each profile's family returned from `boot`."""
         self.timing_only = timing_only
         self._ops: dict[int, Op] = {}
+        probe = kernel.trace.probe
+        self._checker = probe if isinstance(probe, Checker) else None
 
     async def boot(self) -> None:
         sw_sync.register(self.kernel)
-        options = BootOptions(self.timing_only, self._ops)
+        options = BootOptions(self.timing_only, self._ops, self._checker)
         for profile in self.profiles:
             booted = family_of(profile).boot(self.kernel, profile, options)
             self.hardware.append(await booted if inspect.isawaitable(booted) else booted)
@@ -48,6 +55,40 @@ class Machine:
     def nodes(self) -> list[str]:
         """The path to open for each device, in order."""
         return [device.node for device in self.kernel.devices]
+
+    @property
+    def check(self) -> bool:
+        """Whether it was opened with `check=True`."""
+        return self._checker is not None
+
+    @property
+    def findings(self) -> list[Finding]:
+        """The bugs that the checker has found so far, oldest first."""
+        return self._checking("findings").reporter.findings.all()
+
+    def stop_at(
+        self,
+        *,
+        line: int | str | None = None,
+        label: str | None = None,
+        op: str | None = None,
+        hit: int = 1,
+        time: float | None = None,
+        then: Callable[[Stop], object] | None = None,
+    ) -> Stop:
+        """Keep every scratchpad as it is after a command, or at `time` seconds from boot.
+
+        The command is the `hit`-th to match all that is given of its `line` (12 or "kernel.py:12"),
+        `label` and `op`. The machine stands still while `then(stop)` runs.
+        """
+        if self.timing_only:
+            raise InputError("a stop shows values, which a timing-only run does not compute")
+        return self._checking("stops").stops.add(time, line, label, op, hit, then)
+
+    def _checking(self, what: str) -> Checker:
+        if self._checker is None:
+            raise InputError(f"{what} need the checker: open_machine(check=True), or --check")
+        return self._checker
 
     def process(self, name: str = "client", *, privileged: bool = False) -> Process:
         return Process(self.kernel, name, privileged=privileged)
@@ -91,6 +132,15 @@ class Machine:
         for device in devices:
             device.placement_policy = policy
 
+    def inject(self, *faults: str | Path) -> None:
+        """Arm faults, such as `"hang:nth=3"` or a TOML file of them. They count from now."""
+        arm(self.kernel, parse_faults(faults))
+
+    @property
+    def faults(self) -> list[Injection]:
+        """Each fault that has been armed. Its `struck` says how often it has happened."""
+        return list(self.sim.faults.injections)
+
     def dump(self) -> str:
         """Queues, fences, buffers and mappings as they stand, as text. It takes no virtual time."""
         return self.kernel.dump()
@@ -122,17 +172,20 @@ async def open_machine(
     overrides: Mapping[str, Value] | None = None,
     trace: str | Path | None = None,
     timing_only: bool = False,
+    check: bool = False,
     policy: str | type[Policy] | None = None,
     sinks: Iterable[Sink] = (),
+    faults: Faults = (),
 ) -> AsyncIterator[Machine]:
     """Boot devices, given by profile name or file, for the length of the block.
 
     `overrides` replaces figures of the profiles, and the first one's `[host]` sets the host's
     costs. `trace` names a file to record to, for Perfetto if it ends in `.pftrace`, and each of
     `sinks` is called with every event's time and the event. With `timing_only` the engines take
-    their time but skip their arithmetic.
+    their time but skip their arithmetic. With `check`, races and other misuse are gathered in
+    `machine.findings`. `faults` are armed once it has booted.
     """
-    profiles = load_profiles(devices, overrides)
+    profiles, injections = load_profiles(devices, overrides), parse_faults(faults)
     with contextlib.ExitStack() as stack:
         if trace is not None:
             header = {
@@ -142,6 +195,8 @@ async def open_machine(
             }
             sinks = [*sinks, stack.enter_context(record(Path(trace), header))]
         async with open_simulator(seed) as sim:
+            if check:
+                sim.trace.probe = Checker(sim)
             for sink in sinks:
                 sim.trace.attach(sink)
             kernel = Kernel(sim, profiles[0].section(Host))
@@ -150,4 +205,5 @@ async def open_machine(
             if policy is not None:
                 machine.set_policy(policy)
             await machine.boot()
+            arm(kernel, injections)
             yield machine

@@ -8,6 +8,5 @@ rules that the code cites.
 
 from accelemu.firmware.aic100.card import Card
 from accelemu.firmware.aic100.config import SECTIONS
-from accelemu.firmware.aic100.qsm import Failures
 
-__all__ = ["SECTIONS", "Card", "Failures"]
+__all__ = ["SECTIONS", "Card"]

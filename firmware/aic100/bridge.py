@@ -67,11 +67,14 @@ class Bridge:
         }.get(offset, 0)
 
     def write_register(self, offset: int, value: int) -> None:
+        late: int | None = 0
         if offset == abi.QAIC_DBC_REQ_TAIL:
             self._req_tail = value % self._requests.size
+            late = self._card.bus.doorbell_delay()
         elif offset == abi.QAIC_DBC_RSP_HEAD:
             self._rsp_head = value % self._responses.size
-        self._host_moved.wake_all()
+        if late is not None:
+            self._host_moved.wake_all(late)
 
     async def serve(self) -> None:
         """Runs until it is killed. Raises `BusError` if the host takes the FIFOs away."""

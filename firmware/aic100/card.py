@@ -9,7 +9,6 @@ from accelemu.firmware.control.unit import BootOptions
 from accelemu.firmware.core import Fault
 from accelemu.firmware.platform.bus import BusDevice
 from accelemu.firmware.profile import Profile
-from accelemu.uapi.errors import InputError
 from accelemu.uapi.structs import abi
 
 
@@ -42,9 +41,8 @@ class Card:
     def power_off(self) -> None:
         self.qsm.power_off()
 
-    def crash(self, dbc: int, reason: str = "an injected crash") -> None:
-        """Crash the workload on `dbc`, as a watchdog or an ECC error would."""
-        workload = self.workloads.get(dbc)
-        if workload is None or not workload.running:
-            raise InputError(f"no workload is running on DBC {dbc}")
-        workload.crash(Fault(reason))
+    def crash(self, dbc: int | None = None) -> None:
+        """Crash every running workload, or that on `dbc`, as a watchdog or an ECC error would."""
+        for workload in list(self.workloads.values()):
+            if workload.running and dbc in (None, workload.dbc):
+                workload.crash(Fault("an injected crash"))

@@ -3,8 +3,6 @@
 from collections import deque
 from typing import Any
 
-import attrs
-
 from accelemu.firmware.aic100.bridge import Fifo
 from accelemu.firmware.aic100.config import QsmConfig
 from accelemu.firmware.aic100.manager import Manager, Refusal
@@ -28,21 +26,11 @@ _KINDS = {
 }
 
 
-@attrs.define
-class Failures:
-    """How many of its next control messages the card is to mishandle, in each way."""
-
-    ignored: int = 0
-    bad_crcs: int = 0
-    failed_statuses: int = 0
-
-
 class Qsm:
     def __init__(self, card: Resources) -> None:
         self.card = card
         self.config = card.profile.section(QsmConfig)
         self.manager = Manager(card, self.config)
-        self.failures = Failures()
         self._inbox: deque[int] = deque()
         self._arrived = WaitQueue(card.sim)
         self._task = card.sim.spawn(f"QSM of {card.bus.name}", self._serve)
@@ -55,6 +43,9 @@ class Qsm:
         self.card.sim.kill(self._task)
         self.manager.power_off()
 
+    def strikes(self, fault: str) -> bool:
+        return self.card.sim.faults.strike(fault, self.card.bus.name) is not None
+
     async def _serve(self) -> None:
         try:
             while True:
@@ -62,9 +53,9 @@ class Qsm:
                     await self._arrived.wait(None)
                 await self.card.sim.sleep(self.config.message_us * US)
                 address = self._inbox.popleft()
-                if self.failures.ignored:
-                    self.failures.ignored -= 1
-                else:
+                if late := self.card.sim.faults.delay("late-reply", self.card.bus.name):
+                    await self.card.sim.sleep(late)
+                if not self.strikes("lost-reply"):
                     await self._handle(address)
         finally:
             self.card.memory.close()
@@ -91,8 +82,7 @@ class Qsm:
         reply = bytearray(
             qaic.wire_message(header.sequence_number, header.handle, answers, crc=self.config.crc)
         )
-        if self.failures.bad_crcs:
-            self.failures.bad_crcs -= 1
+        if self.strikes("garbled-reply"):
             reply[0] ^= 1
         try:
             self.card.bus.iommu.view(address, len(reply)).data[:] = reply
@@ -146,6 +136,8 @@ class _Request:
         try:
             if request.command not in handlers:
                 raise Refusal(f"there is no command {request.command}")
+            if self._qsm.strikes("refused-request"):
+                raise Refusal("an injected failure", abi.ACCELEMU_QAIC_BUSY)
             tail = await handlers[request.command](request, reply)
         except Refusal as refusal:
             reply.status, tail = refusal.status, str(refusal).encode()
@@ -228,9 +220,7 @@ class _Request:
         raise Refusal(f"the message has no DMA transaction with tag {tag}")
 
     def _answer_status(self) -> None:
-        config, failures = self._qsm.config, self._qsm.failures
-        failed = failures.failed_statuses > 0
-        failures.failed_statuses -= failed
+        config, failed = self._qsm.config, self._qsm.strikes("refused-request")
         self._answer(
             "qaic_manage_trans_status_from_dev",
             abi.QAIC_TRANS_STATUS_FROM_DEV,

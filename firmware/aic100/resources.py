@@ -30,7 +30,7 @@ class Resources:
         self.profile = profile
         self.config = config = profile.section(CardConfig)
         self.job_ids = job_ids
-        self.memory = Ram(config.ddr_bytes)
+        self.memory = Ram(config.ddr_bytes, faults=sim.faults)
         self.ddr = ddr_pool(sim, profile.override({"ddr.gbps": config.ddr_gbps}))
         self.inbound = Pool(sim, gbps(config.pcie_gbps))
         self.outbound = Pool(sim, gbps(config.pcie_gbps))

@@ -15,6 +15,7 @@ from accelemu.firmware.aic100.memory import WorkloadMemory
 from accelemu.firmware.aic100.resources import Resources
 from accelemu.firmware.core import Context, Fault, Job, PageFault
 from accelemu.firmware.platform.iommu import BusError
+from accelemu.firmware.platform.job_faults import disturb_job
 from accelemu.firmware.platform.ram import Pages
 from accelemu.firmware.sim import Task, WaitQueue
 from accelemu.uapi.clock import NS
@@ -152,7 +153,9 @@ class Workload:
         """Who waits for what, from the channel down to the threads of each NSP."""
         lines = [str(task) for task in self._tasks if task.why is not None]
         for nsp in self._nsps:
-            lines += [f"NSP {nsp.index}: {line}" for line in nsp.context.explain() if nsp.job]
+            if nsp.task is not None:
+                waits = [f"NSP {nsp.index}: {line}" for line in nsp.context.explain()]
+                lines += waits or ([] if nsp.task.why is None else [str(nsp.task)])
         return lines
 
     async def _serve_bridge(self) -> None:
@@ -187,6 +190,8 @@ class Workload:
     async def _run(self, nsp: _Nsp) -> None:
         try:
             await self._sim.sleep(self._card.config.dispatch_ns * NS)
+            if self._sim.faults.armed and nsp is self._nsps[0]:
+                await disturb_job(self._sim, self._dev, self.name, nsp.program.address)
             if nsp.program.size:
                 await nsp.context.run(attrs.evolve(nsp.program, id=nsp.job), nsp)
         except Fault as fault:

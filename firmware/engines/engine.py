@@ -5,6 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 from accelemu.firmware.engines.bandwidth import Pool
 from accelemu.firmware.engines.operations import Operation
+from accelemu.firmware.platform.job_faults import disturb_engine
 from accelemu.firmware.sim import Simulator, WaitQueue
 from accelemu.uapi.trace.engine import EngineAdd, EngineOp
 
@@ -45,6 +46,10 @@ class Engine:
         start = sim.now
         self.running = operation
         try:
+            if sim.faults.armed:
+                factor = await disturb_engine(sim, self._dev, self.name, origin.job)
+                compute, latency = round(compute * factor), round(latency * factor)
+                demands = [(pool, size, rate / factor) for pool, size, rate in demands]
             if demands:
                 await _Transfers(sim, start + compute, latency).run(demands)
             else:

@@ -41,6 +41,9 @@ class Endpoint(Protocol):
     def power_off(self) -> None:
         """Stop all work, for good."""
 
+    def crash(self) -> None:
+        """Fail as its firmware would after a bug of its own."""
+
 
 class BusDevice:
     """One device as the bus sees it, like Linux's `pci_dev`.
@@ -64,6 +67,7 @@ class BusDevice:
         self._power_on = power_on
         self._on_remove: Callable[[], object] = lambda: None
         self._doorbell_latency = config.doorbell_ns * NS
+        self._doorbells_held_until = 0
         self.interrupt_latency = interrupt_latency
         self._interrupts: dict[int, Timer] = {}
 
@@ -73,6 +77,8 @@ class BusDevice:
         """Start the device. `name` labels its trace events, and `on_remove` reports an unplug."""
         self.name, self._on_remove = name, on_remove
         self.endpoint = self._power_on(self)
+        self.sim.faults.actions["unplug", name] = self.unplug
+        self.sim.faults.actions["firmware-crash", name] = self._crash
 
     def read(self, offset: int) -> int:
         return self.endpoint.read_register(offset) if self.endpoint else ALL_ONES
@@ -82,7 +88,21 @@ class BusDevice:
             self.endpoint.write_register(offset, value)
 
     def ring(self, index: int, value: int) -> None:
-        self.sim.call_later(self._doorbell_latency, functools.partial(self._deliver, index, value))
+        delay = self._doorbell_latency
+        if self.sim.faults.armed or self._doorbells_held_until:
+            if (late := self.doorbell_delay()) is None:
+                return
+            delay += late
+        self.sim.call_later(delay, functools.partial(self._deliver, index, value))
+
+    def doorbell_delay(self) -> int | None:
+        """What injected faults add to a doorbell, or None if it is lost. They stay in order."""
+        now, faults = self.sim.now, self.sim.faults
+        if late := faults.delay("late-doorbell", self.name):
+            self._doorbells_held_until = max(self._doorbells_held_until, now + late)
+        if faults.strike("lost-doorbell", self.name):
+            return None
+        return max(self._doorbells_held_until - now, 0)
 
     def doorbell_page(self, index: int) -> Bytes:
         """A page for userspace to map. A store to it rings with its first 64 bits."""
@@ -108,12 +128,21 @@ class BusDevice:
     def raise_irq(self, vector: int) -> None:
         timer = self._interrupts.get(vector)
         if timer is not None and not timer.pending:
-            timer.start(self.interrupt_latency)
+            faults, delay = self.sim.faults, self.interrupt_latency
+            if faults.armed:
+                delay += faults.delay("late-irq", self.name)
+                if faults.strike("lost-irq", self.name):
+                    return
+            timer.start(delay)
 
     def unplug(self) -> None:
         """Pull the device out, with no warning to its driver."""
         self.disable()
         self._on_remove()
+
+    def _crash(self) -> None:
+        if self.endpoint:
+            self.endpoint.crash()
 
     def _deliver(self, index: int, value: int) -> None:
         if self.endpoint:

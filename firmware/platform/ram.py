@@ -14,6 +14,7 @@ import os
 import numpy as np
 from sortedcontainers import SortedDict
 
+from accelemu.firmware.sim.faults import Injector
 from accelemu.uapi.structs import Bytes
 from accelemu.uapi.syscalls import PAGE_SIZE
 
@@ -75,9 +76,10 @@ class Pages:
 class Ram:
     """Up to `limit` bytes at a time, at physical addresses that rise from `base`."""
 
-    def __init__(self, limit: int, base: int = RAM_BASE) -> None:
+    def __init__(self, limit: int, base: int = RAM_BASE, faults: Injector | None = None) -> None:
         self.limit = limit
         self.used = 0
+        self._faults = faults
         self._next_address = base
         self._ranges: SortedDict[int, Pages] = SortedDict()
         self._slabs: list[_Slab] = []
@@ -88,6 +90,8 @@ class Ram:
         size = page_align(size)
         if size > self.limit - self.used:
             raise OSError(errno.ENOMEM, f"{size} bytes wanted, {self.limit - self.used} free")
+        if self._faults and self._faults.strike("failed-alloc"):
+            raise OSError(errno.ENOMEM, f"{size} bytes wanted, and refused (injected)")
         slab = self._slab_with_room(size)
         pages = self._ranges[self._next_address] = Pages(self._next_address, size, slab)
         slab.used += _in_grains(size)

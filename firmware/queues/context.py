@@ -62,7 +62,7 @@ class QueueContext:
     def explain(self) -> str:
         if self.fault is not None:
             return str(self.fault)
-        return "" if self.ring is None else "\n".join(self.core.explain())
+        return "" if self.ring is None else "\n".join(self.core.explain() or self.ring.explain())
 
     def kill(self) -> None:
         """Stop its job, if it has one, and refuse all later ones."""

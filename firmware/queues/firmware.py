@@ -8,8 +8,6 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-import attrs
-
 from accelemu.firmware.core import Core, Fault, PageFault
 from accelemu.firmware.platform.bus import BusDevice
 from accelemu.firmware.platform.native import QueueConfig, RecoveryConfig
@@ -30,15 +28,6 @@ _ACCESS_CODES = {
 }
 
 
-@attrs.define
-class Failures:
-    """How many of the next requests of each kind will fail. A failed reset never answers."""
-
-    ring_resets: int = 0
-    device_resets: int = 0
-    tlb_flushes: int = 0
-
-
 class QueueFirmware:
     """The `bus.Endpoint` that runs jobs on a `Core`."""
 
@@ -49,7 +38,6 @@ class QueueFirmware:
         self.queues = profile.section(QueueConfig)
         self.recovery = profile.section(RecoveryConfig)
         self.dispatch_time = self.queues.dispatch_ns * NS
-        self.failures = Failures()
         self.contexts: dict[int, QueueContext] = {}
         self.rings: dict[int, Ring] = {}
         self._pools = [self._pool(kind, self.queues.slots) for kind in core.rings]
@@ -57,6 +45,7 @@ class QueueFirmware:
         self._mmu_users: collections.Counter[int] = collections.Counter()
         self._events: collections.OrderedDict[int, None] = collections.OrderedDict()
         self._mailbox: Any = None
+        self._crashed = False
         self._reset_done = Timer(self.sim, lambda: self.post(abi.ACCELEMU_FW_EVENT_RESET, 0))
         self._commands: dict[int, Callable[[Any], object]] = {
             abi.ACCELEMU_FW_KIND_QUERY: self._query_kind,
@@ -79,7 +68,7 @@ class QueueFirmware:
     def read_register(self, offset: int) -> int:
         if offset == abi.ACCELEMU_FW_REG_EVENT and self._events:
             return self._events.popitem(last=False)[0]
-        return 0
+        return int(offset == abi.ACCELEMU_FW_REG_CRASHED and self._crashed)
 
     def write_register(self, offset: int, value: int) -> None:
         if offset == abi.ACCELEMU_FW_REG_COMMAND:
@@ -89,9 +78,8 @@ class QueueFirmware:
             self._mailbox = overlay("accelemu_fw_mailbox", memory)
         elif offset == abi.ACCELEMU_FW_REG_RESET:
             self.power_off()
-            if self.failures.device_resets:
-                self.failures.device_resets -= 1
-            else:
+            self._crashed = False
+            if not self.sim.faults.strike("failed-device-reset", self.bus.name):
                 self._reset_done.start(self.recovery.device_reset_us * US)
 
     def doorbell(self, index: int, value: int) -> None:
@@ -106,6 +94,12 @@ class QueueFirmware:
             self._close_context(index)
         self._events.clear()
         self._reset_done.cancel()
+
+    def crash(self) -> None:
+        """All work is lost, and the hardware's watchdog tells the kernel."""
+        self.power_off()
+        self._crashed = True
+        self.post(abi.ACCELEMU_FW_EVENT_CRASH, 0)
 
     # The rings' calls.
 
@@ -165,8 +159,7 @@ class QueueFirmware:
         self.rings[box.index] = Ring(self, name, pool, box)
 
     def _reset_ring(self, box: Any) -> None:
-        if self.failures.ring_resets:
-            self.failures.ring_resets -= 1
+        if self.sim.faults.strike("failed-reset", self.bus.name):
             return
         duration = self.recovery.ring_reset_us * US
         self.rings[box.index].reset(duration)
@@ -175,8 +168,7 @@ class QueueFirmware:
     def _invalidate(self, box: Any) -> None:
         if mmu := self._mmus.get(box.address):
             mmu.invalidate()
-        box.failed = self.failures.tlb_flushes > 0
-        self.failures.tlb_flushes -= box.failed
+        box.failed = bool(self.sim.faults.strike("failed-tlb-flush", self.bus.name))
 
     def _pool(self, name: str, slots: int) -> SlotPool:
         return SlotPool(self.sim, name, slots, self.queues.quantum_us * US)

@@ -8,6 +8,7 @@ those of user queues.
 from typing import TYPE_CHECKING, Any
 
 from accelemu.firmware.core import Fault, Job
+from accelemu.firmware.platform.job_faults import disturb_job
 from accelemu.firmware.queues.context import QueueContext
 from accelemu.firmware.queues.slots import SlotPool
 from accelemu.firmware.sim import Timer, WaitQueue
@@ -65,6 +66,10 @@ class Ring:
 
     def __str__(self) -> str:
         return self.name
+
+    def explain(self) -> list[str]:
+        """What it waits for, if that is more than work or time."""
+        return [] if self._task.why is None else [str(self._task)]
 
     # Commands.
 
@@ -195,6 +200,8 @@ class Ring:
             sim.trace.emit(JobStart(self._dev, self.name, number, job.id, context.name))
         try:
             await sim.sleep(self._firmware.dispatch_time)
+            if sim.faults.armed:
+                await disturb_job(sim, self._dev, context.name, job.address)
             if count > len(args) or job.address % 64 or job.size % 8:
                 raise Fault(f"bad ring entry: {count} arguments, {job.size} B at {job.address:#x}")
             if job.size:

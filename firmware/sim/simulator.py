@@ -22,6 +22,7 @@ import trio
 from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from accelemu.firmware.sim.clock import VirtualClock
+from accelemu.firmware.sim.faults import Injector
 from accelemu.firmware.sim.task import Killed, Task
 from accelemu.uapi.clock import format_time
 from accelemu.uapi.trace.tracer import Tracer
@@ -67,6 +68,7 @@ class Simulator:
         self.now = clock.now
         self.seed = seed
         self.trace = Tracer(self)
+        self.faults = Injector(self, seed, self.trace)
         self._clock = clock
         self._nursery = nursery
         self._random_bits = random.Random(seed).getrandbits

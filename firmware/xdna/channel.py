@@ -1,5 +1,6 @@
 """The firmware's end of a mailbox channel, and of its log. It owns their memory in the SRAM."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 
 from accelemu.firmware.platform.bus import BusDevice
 from accelemu.firmware.platform.mailbox import MAX_PAYLOAD, Message, Ring
-from accelemu.firmware.xdna.config import Failures, take
 from accelemu.uapi import Struct, abi
 from accelemu.uapi.structs import overlay, sizeof
 
@@ -49,16 +49,10 @@ class Channel:
     """`receive` is called with each request. `vector` is its doorbell and its interrupt."""
 
     def __init__(
-        self,
-        bus: BusDevice,
-        vector: int,
-        size: int,
-        failures: Failures,
-        receive: Callable[[Message], None],
+        self, bus: BusDevice, vector: int, size: int, receive: Callable[[Message], None]
     ) -> None:
         self.vector = vector
         self._bus = bus
-        self._failures = failures
         self._receive = receive
         self._requests = _SramRing(bus, size)
         self._replies = _SramRing(bus, size)
@@ -74,10 +68,21 @@ class Channel:
 
     def reply(self, request: Message, answer: Struct) -> None:
         """The driver never has enough unanswered to fill the ring, so a full one drops it."""
-        if take(self._failures.lost_replies, request.opcode):
-            return
-        id_ = 0 if take(self._failures.garbled_replies, request.opcode) else request.id
-        self._replies.write(Message(id_, request.opcode, bytes(answer)))
+        sim, message = self._bus.sim, Message(request.id, request.opcode, bytes(answer))
+        if sim.faults.armed:
+            lost, late, garbled = (
+                sim.faults.strike(kind, self._bus.name, opcode=request.opcode)
+                for kind in ("lost-reply", "late-reply", "garbled-reply")
+            )
+            message = message._replace(id=0) if garbled else message
+            if late and not lost:
+                sim.call_later(late.delay, functools.partial(self._send, message))
+            if late or lost:
+                return
+        self._send(message)
+
+    def _send(self, message: Message) -> None:
+        self._replies.write(message)
         self._bus.raise_irq(self.vector)
 
     def close(self) -> None:

@@ -1,6 +1,4 @@
-"""The firmware's table in a profile, and the failures that a test can ask of it."""
-
-from collections import Counter
+"""The firmware's table in a profile."""
 
 import attrs
 
@@ -33,24 +31,3 @@ class FirmwareConfig(Section):
     load_core_us: float = figure(high=1e9, default=0.0)
     save_gbps: float = figure(low=0.001, default=10.0)
     """At which the state of a preempted command is saved, and restored."""
-
-
-@attrs.define
-class Failures:
-    """What is to go wrong next. The counters are by mailbox opcode, and each use takes one off."""
-
-    lost_replies: Counter[int] = attrs.Factory(Counter)
-    """The message is carried out, but never answered."""
-    garbled_replies: Counter[int] = attrs.Factory(Counter)
-    """The answer has an id that no request had."""
-    refusals: Counter[int] = attrs.Factory(Counter)
-    """A management message is not carried out, and is answered with "no resource"."""
-    clock_changes: int = 0
-
-
-def take(counter: Counter[int], opcode: int) -> bool:
-    """Use up one failure, if there is one for `opcode`."""
-    if counter.get(opcode, 0) <= 0:
-        return False
-    counter[opcode] -= 1
-    return True

@@ -46,9 +46,7 @@ class Context:
         self.chains: deque[Chain] = deque()
         self.force_preempt = False
         self.counters = abi.aie2_context_counters()
-        self.channel = Channel(
-            firmware.bus, id_ + 1, firmware.config.ring_bytes, firmware.failures, self._receive
-        )
+        self.channel = Channel(firmware.bus, id_ + 1, firmware.config.ring_bytes, self._receive)
         self._firmware = firmware
         self._overlays: list[Overlay] = []
         self._no_overlay = Overlay(self.name, self.memory, None)

@@ -14,7 +14,7 @@ from accelemu.firmware.platform.sva import PasidTable
 from accelemu.firmware.platform.xdna import Geometry
 from accelemu.firmware.profile import Profile
 from accelemu.firmware.xdna.channel import Log
-from accelemu.firmware.xdna.config import Failures, FirmwareConfig
+from accelemu.firmware.xdna.config import FirmwareConfig
 from accelemu.firmware.xdna.context import Context
 from accelemu.firmware.xdna.management import Management
 from accelemu.firmware.xdna.partition import Partition
@@ -32,7 +32,6 @@ class Firmware:
         self.array = array
         self.config = profile.section(FirmwareConfig)
         self.geometry = profile.section(Geometry)
-        self.failures = Failures()
         self.contexts: dict[int, Context] = {}
         self.partitions: list[Partition] = []
         self.time_quota = 0
@@ -59,9 +58,9 @@ class Firmware:
             self.power_off()
             if value:
                 self._boot()
-        elif offset == abi.AIE2_REG_H_CLOCK and self.failures.clock_changes:
-            self.failures.clock_changes -= 1
         elif offset == abi.AIE2_REG_H_CLOCK and value:
+            if self.bus.sim.faults.strike("failed-clock-change", self.bus.name):
+                return
             self._clock_mhz = value
             self.array.set_clock(min(value, self.config.clock_limit_mhz))
 

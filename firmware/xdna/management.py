@@ -17,7 +17,6 @@ from accelemu.firmware.platform.mailbox import Message
 from accelemu.firmware.platform.xdna import CORE_ROWS, ROWS
 from accelemu.firmware.sim import WaitQueue
 from accelemu.firmware.xdna.channel import Channel, Refusal, unpack
-from accelemu.firmware.xdna.config import take
 from accelemu.firmware.xdna.context import Context
 from accelemu.firmware.xdna.partition import Partition
 from accelemu.uapi import Struct, abi
@@ -37,9 +36,7 @@ class Management:
         self._sim = firmware.bus.sim
         self._inbox: deque[Message] = deque()
         self._work = WaitQueue(self._sim)
-        self.channel = Channel(
-            firmware.bus, 0, firmware.config.ring_bytes, firmware.failures, self._receive
-        )
+        self.channel = Channel(firmware.bus, 0, firmware.config.ring_bytes, self._receive)
         self._handlers: dict[int, Callable[[Message], Struct | None]] = {
             abi.MSG_OP_CREATE_CONTEXT: self._create_context,
             abi.MSG_OP_DESTROY_CONTEXT: self._destroy_context,
@@ -81,10 +78,11 @@ class Management:
             self.channel.reply(message, self._serve(message))
 
     def _serve(self, message: Message) -> Struct:
+        dev = self._firmware.bus.name
         try:
             if message.opcode not in self._handlers:
                 raise Refusal(abi.AIE2_STATUS_INVALID_COMMAND, f"no opcode {message.opcode:#x}")
-            if take(self._firmware.failures.refusals, message.opcode):
+            if self._sim.faults.strike("refused-request", dev, opcode=message.opcode):
                 raise Refusal(abi.AIE2_STATUS_NO_RESOURCE, "an injected failure")
             reply: Struct = self._handlers[message.opcode](message) or abi.aie2_status()
         except Refusal as refusal:

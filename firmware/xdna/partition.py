@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from accelemu.firmware.core import Fault, PageFault
 from accelemu.firmware.engines.bandwidth import gbps
+from accelemu.firmware.platform.job_faults import disturb_job
 from accelemu.firmware.sim import WaitQueue
 from accelemu.firmware.xdna.chain import decode_chain
 from accelemu.firmware.xdna.context import Chain, Context
@@ -119,7 +120,8 @@ class Partition:
 
     def explain(self, context: Context) -> list[str]:
         if context is self.running:
-            return self._tiles.explain() or [f"{context.name} is running on {self.name}"]
+            doing = f"waits for {self._task.why}" if self._task.why else "is running"
+            return self._tiles.explain() or [f"{context.name}, on {self.name}, {doing}"]
         holder = f", which {self.running.name} holds" if self.running else ""
         return [f"{context.name} waits for its turn on {self.name}{holder}"]
 
@@ -215,6 +217,8 @@ class Partition:
             overhead = config.command_us + (0 if chain.started else config.message_us)
             self._trace_start(context, chain)
             await self._sim.sleep(round(overhead * US))
+            if self._sim.faults.armed and not chain.index:
+                await disturb_job(self._sim, self._dev, context.name, request.address)
 
         def stop() -> bool:
             return slot.preemptible and bool(

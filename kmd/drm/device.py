@@ -64,6 +64,10 @@ class Device:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def state(self) -> str:
+        return {0: "running", errno.EIO: "wedged", errno.ENODEV: "unplugged"}[self.dead]
+
     def log(self, message: str) -> None:
         self.kernel.log(self.name, message)
 
@@ -105,11 +109,10 @@ class Device:
             self.kernel.uevent(self.name, "remove")
 
     def dump(self) -> list[str]:
-        state = {0: "running", errno.EIO: "wedged", errno.ENODEV: "unplugged"}[self.dead]
         lines = [*self.show_state(), *self.kernel.sched.describe(self.name)]
         for file in self.files:
             lines += [f"{file}:", *(f"  {line}" for line in file.show_state())]
-        heading = f"{self.name}: {self.profile.name}, driver {self.driver}, {state}"
+        heading = f"{self.name}: {self.profile.name}, driver {self.driver}, {self.state}"
         return [heading, *(f"  {line}" for line in lines)]
 
     # What a driver may override.
@@ -126,6 +129,10 @@ class Device:
 
     def abort(self, error: int) -> None:
         """The device is dead: stop its DMA, and signal each of its pending fences with `error`."""
+
+    def context_owners(self) -> dict[str, Process]:
+        """The process of each hardware context, by the name that it has in traces."""
+        return {}
 
     def show_state(self) -> Iterator[str]:
         """Lines for the dump, on what belongs to no one client."""

@@ -9,7 +9,8 @@ import os
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, TypeAlias
 
 from accelemu.firmware.platform.ram import Ram
 from accelemu.firmware.sim import Simulator
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _FDINFO = re.compile(r"/proc/(self|\d{1,9})/fdinfo/(\d{1,9})")
 _LOG_LINES = 10_000
 
+IoctlWatcher: TypeAlias = Callable[[Process, int, File, int, int], AbstractContextManager[None]]
+"""Surrounds each ioctl, as a tracer does. It gets the caller, descriptor, file, request and arg."""
+
 
 class Kernel:
     """Costs are picoseconds."""
@@ -42,7 +46,7 @@ class Kernel:
         self.ioctl_cost = round(host.ioctl_ns * NS)
         self.interrupt_cost = round(host.interrupt_ns * NS)
         self.wakeup_cost = round(host.wakeup_ns * NS)
-        self.ram = Ram(host.memory_bytes)
+        self.ram = Ram(host.memory_bytes, faults=sim.faults)
         self.fences = FenceDomain(sim)
         self.sched = SchedModule(self.fences, functools.partial(self.log, "drm_sched"))
         self.objects: dict[Kref, None] = {}
@@ -61,13 +65,20 @@ class Kernel:
         self.messages: deque[str] = deque(maxlen=_LOG_LINES)
         """The driver log, as `dmesg` prints it."""
         self.uevents: deque[Uevent] = deque(maxlen=_LOG_LINES)
+        self.ioctl_watcher: IoctlWatcher | None = None
         self._counters: dict[str, Iterator[int]] = {}
+        sim.faults.owner_of = self.owner_of
 
     def next_id(self, kind: str, first: int = 1) -> int:
         """A number that no other thing of this kind in the machine has had."""
         if kind not in self._counters:
             self._counters[kind] = itertools.count(first)
         return next(self._counters[kind])
+
+    def owner_of(self, dev: str, context: str) -> Process | None:
+        """Who made the hardware context that a device's firmware knows by this name."""
+        owners = (device.context_owners() for device in self.devices if device.name == dev)
+        return next(owners, {}).get(context)
 
     def open(self, caller: Process, path: str, flags: int) -> File:
         if path in self.nodes:

@@ -93,6 +93,8 @@ class Process:
         sim = self._sim
         start = sim.now
         await sim.sleep(self.kernel.ioctl_cost)
+        if sim.faults.armed:
+            await self._disturb_ioctl()
         if self.exiting:
             raise self._gone()
         error = errno.EINTR
@@ -107,6 +109,9 @@ class Process:
             try:
                 if request in VFS_IOCTLS:
                     self._files.vfs_ioctl(fd, request, self.memory, address)
+                elif watcher := self.kernel.ioctl_watcher:
+                    with watcher(self, fd, file, request & 0xFFFFFFFF, address):
+                        await file.ioctl(self, request & 0xFFFFFFFF, address)
                 else:
                     await file.ioctl(self, request & 0xFFFFFFFF, address)
             finally:
@@ -224,6 +229,10 @@ class Process:
         """End it with SIGKILL, which drivers may take as a reason to cancel its queued work."""
         await self._exit(killed=True)
 
+    def send_sigkill(self) -> None:
+        """`kill`, without waiting for the end."""
+        self._sim.spawn(f"the exit of {self}", self.kill)
+
     # For the kernel's code.
 
     def has_fd(self, fd: int) -> bool:
@@ -259,11 +268,15 @@ class Process:
 
     async def sleep_on(self, queue: WaitQueue, why: object, deadline: int | None = None) -> bool:
         """Wait interruptibly: as `queue.wait`, with the wake-up cost, but EINTR after a signal."""
-        signals = self._signals
+        signals, latency, faults = self._signals, self.kernel.wakeup_cost, self._sim.faults
+        if faults.armed and not self.exiting:
+            latency += faults.delay("late-wakeup", process=self)
+            if faults.strike("eintr", process=self):
+                raise OSError(errno.EINTR, f"interrupted while waiting for {why} (injected)")
         if not self.exiting or trio.lowlevel.current_task() is self._exiting_task:
             self._sleeping.append(queue)
             try:
-                woken = await queue.wait(_Blocked(self, why), deadline, self.kernel.wakeup_cost)
+                woken = await queue.wait(_Blocked(self, why), deadline, latency)
             finally:
                 self._sleeping.remove(queue)
             if signals == self._signals:
@@ -292,6 +305,13 @@ class Process:
         await self._sim.sleep(self.kernel.syscall_cost)
         if self.exiting:
             raise self._gone()
+
+    async def _disturb_ioctl(self) -> None:
+        sim = self._sim
+        if kill := sim.faults.strike("kill", process=self):
+            sim.call_later(kill.delay, self.send_sigkill)
+        if delay := sim.faults.delay("late-ioctl", process=self):
+            await sim.sleep(delay)
 
     def _gone(self) -> OSError:
         return OSError(errno.ESRCH, f"{self} has {'been killed' if self.killed else 'exited'}")

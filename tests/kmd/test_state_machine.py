@@ -112,7 +112,7 @@ class Kernel(RuleBasedStateMachine):
     @after(40)
     @rule(
         device=st.integers(0, 1),
-        what=st.sampled_from(["ring_resets"] * 3 + ["device_resets", "tlb_flushes", "unplug"]),
+        what=st.sampled_from(["reset"] * 3 + ["device-reset", "tlb-flush", "unplug"]),
     )
     def sabotage(self, device, what):
         self.sabotaged, self.calm, hardware = True, 0, self.machine.hardware[device]
@@ -121,8 +121,10 @@ class Kernel(RuleBasedStateMachine):
             if what == "unplug":
                 hardware.unplug()
             else:
-                setattr(hardware.failures, what, 1)
-                hardware.failures.ring_resets |= what == "device_resets"
+                kinds = [what, "reset"] if what == "device-reset" else [what]
+                self.machine.inject(
+                    *(f"failed-{kind}:device={hardware.bus.name}" for kind in kinds)
+                )
 
         self.stepped.step(apply)
 

@@ -32,6 +32,14 @@ seed_option = click.option(
     metavar="N",
     help="Decides generated inputs and the order of simultaneous events.",
 )
+fault_option = click.option(
+    "--fault",
+    "faults",
+    multiple=True,
+    metavar="KIND[:KEY=VALUE,...]|FILE.toml",
+    help="Inject a fault, such as hang:nth=3; repeat for several. `--fault help` lists the kinds.",
+    callback=lambda ctx, _, faults: _list_faults(ctx) if "help" in faults else faults,
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
@@ -51,6 +59,15 @@ def parse_pairs(option: str, items: Iterable[str]) -> dict[str, str]:
 def parse_values(option: str, items: Iterable[str]) -> dict[str, Value]:
     """As `parse_pairs`, with each value that reads as a number or a truth value made one."""
     return {key: parse_value(text) for key, text in parse_pairs(option, items).items()}
+
+
+def _list_faults(ctx: click.Context) -> None:
+    from accelemu.tools.faults import KINDS
+
+    click.echo("Each takes at, nth, times and chance, and:")
+    for name, kind in KINDS.items():
+        click.echo(f"  {name:20} {', '.join(kind.keys.split())}".rstrip())
+    ctx.exit()
 
 
 def echo_json(document: Any) -> None:

@@ -8,7 +8,7 @@ from accelemu.firmware.core import Core
 from accelemu.firmware.platform.bus import BusConfig, BusDevice
 from accelemu.firmware.platform.native import QueueConfig, RecoveryConfig
 from accelemu.firmware.profile import Profile
-from accelemu.firmware.queues import Failures, QueueFirmware
+from accelemu.firmware.queues import QueueFirmware
 from accelemu.kmd.drivers.native import NativeDevice
 from accelemu.kmd.kernel import Kernel
 from accelemu.kmd.mm.vram import VramConfig
@@ -20,17 +20,12 @@ NATIVE_SECTIONS = (BusConfig, QueueConfig, RecoveryConfig, SchedConfig, VramConf
 
 @attrs.frozen
 class NativeHardware:
-    """A booted device, with the handles that a test needs to make it misbehave."""
+    """A booted device, for tests to look into."""
 
     core: Core
     bus: BusDevice
     firmware: QueueFirmware
     device: NativeDevice
-
-    @property
-    def failures(self) -> Failures:
-        """Set `failures.ring_resets = 1`, say, and the next reset of a ring will fail."""
-        return self.firmware.failures
 
     def unplug(self) -> None:
         self.bus.unplug()

@@ -3,7 +3,7 @@
 import attrs
 
 from accelemu.firmware import aic100
-from accelemu.firmware.aic100 import Card, Failures
+from accelemu.firmware.aic100 import Card
 from accelemu.firmware.control.unit import BootOptions
 from accelemu.firmware.platform.bus import BusConfig, BusDevice
 from accelemu.firmware.profile import Profile
@@ -15,16 +15,11 @@ SECTIONS = (QaicConfig, *aic100.SECTIONS)
 
 @attrs.frozen
 class Aic100Hardware:
-    """A booted card, with the handles that a test needs to make it misbehave."""
+    """A booted card, for tests to look into."""
 
     card: Card
     bus: BusDevice
     device: QaicDevice
-
-    @property
-    def failures(self) -> Failures:
-        """Set `failures.ignored = 1`, say, and the next control message gets no answer."""
-        return self.card.qsm.failures
 
     def crash(self, dbc: int) -> None:
         self.card.crash(dbc)

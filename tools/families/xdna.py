@@ -8,7 +8,7 @@ from accelemu.firmware.platform.sva import PasidTable
 from accelemu.firmware.platform.xdna import Geometry
 from accelemu.firmware.profile import Profile
 from accelemu.firmware.xdna import array
-from accelemu.firmware.xdna.config import Failures, FirmwareConfig
+from accelemu.firmware.xdna.config import FirmwareConfig
 from accelemu.firmware.xdna.firmware import Firmware
 from accelemu.kmd.drivers.amdxdna import AmdxdnaConfig, AmdxdnaDevice
 from accelemu.kmd.kernel import Kernel
@@ -18,16 +18,11 @@ SECTIONS = (Geometry, AmdxdnaConfig, BusConfig, FirmwareConfig, *array.SECTIONS)
 
 @attrs.frozen
 class XdnaHardware:
-    """A booted NPU, with the handles that a test needs to make it misbehave."""
+    """A booted NPU, for tests to look into."""
 
     array: array.TileArray
     firmware: Firmware
     device: AmdxdnaDevice
-
-    @property
-    def failures(self) -> Failures:
-        """Set `failures.lost_replies[opcode] = 1`, say, and one such message goes unanswered."""
-        return self.firmware.failures
 
     def unplug(self) -> None:
         self.device.bus.unplug()

@@ -17,6 +17,7 @@ enum accelemu_fw_register {
 	ACCELEMU_FW_REG_COMMAND = 0x08, /* Write: carry out this command, on what the mailbox says. */
 	ACCELEMU_FW_REG_EVENT = 0x10, /* Read: take the oldest event, or zero. */
 	ACCELEMU_FW_REG_RESET = 0x18, /* Write: drop every ring and context, and reboot. */
+	ACCELEMU_FW_REG_CRASHED = 0x20, /* Read: not zero from a crash until the next reset. */
 };
 
 /* Each is complete when the register write returns, unless it names an event. */
@@ -42,6 +43,7 @@ enum accelemu_fw_event {
 	ACCELEMU_FW_EVENT_FAULT = 2, /* The context faulted, and has been killed. */
 	ACCELEMU_FW_EVENT_STUCK = 3, /* The watched ring neither yields its slot nor makes progress. */
 	ACCELEMU_FW_EVENT_RESET = 4, /* A reset of a ring or of the device has succeeded. */
+	ACCELEMU_FW_EVENT_CRASH = 5, /* The firmware has died. Only a reset brings it back. */
 };
 
 #define ACCELEMU_FW_RING_SHARED (1 << 0) /* Keeps its slot for good; entries name their context. */

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, SupportsBytes
 import numpy as np
 
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.probe import Line, user_line
 from accelemu.uapi.structs import Struct, abi, ffi
 from accelemu.uapi.trace.runtime import Launch
 from accelemu.umd.errors import JobError
@@ -67,6 +68,8 @@ class _Held(NamedTuple):
     waits: Sequence[Point]
     signals: Sequence[Point]
     requested: int
+    source: tuple[bytes, Line | None] | None
+    """For the checker: its code, and the line that launched it."""
 
 
 class Stream:
@@ -124,7 +127,8 @@ class Stream:
         event = self._last = Event(self, self._last.value + 1 if self._last else 1, name, buffers)
         for buffer in (program, *buffers):
             buffer.note_use(event)
-        self._held.append(_Held(event, submit, tuple(wait), (event, *signal), requested))
+        source = (code, user_line()) if device.process.trace.probe else None
+        self._held.append(_Held(event, submit, tuple(wait), (event, *signal), requested, source))
         device.holding[self] = None
         await device.submit_ready()
         return event
@@ -183,7 +187,7 @@ class Stream:
 
     async def submit_next(self) -> None:
         device = self.device
-        event, submit, waits, signals, requested = self._held[0]
+        event, submit, waits, signals, requested, source = self._held[0]
         syncs = [point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals]
         for point in waits:
             # An event that is known to have ended needs no wait, and may have no syncobj left.
@@ -197,6 +201,8 @@ class Stream:
             await self._refused(error, signals)
         else:
             event.job = submit.job_id
+            if source and (probe := device.process.trace.probe):
+                probe.launch(submit.job_id, event.name, *source)
             if device.process.trace.on:
                 launch = Launch(device.process.pid, submit.job_id, event.name, requested)
                 device.process.trace.emit(launch)
@@ -227,7 +233,7 @@ class Stream:
         if not state.state:
             self._succeeded = max(self._succeeded, finished)
         elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT:
-            self._fail("the stream was lost in a reset that another client caused", 0)
+            self._fail(f"the stream was lost in a reset, through no fault of its own: {message}", 0)
         elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_FATAL_FAULT:
             self._fail(f"job {state.job_id} faulted: {message}", state.job_id)
         else:

@@ -176,6 +176,9 @@ class AmdxdnaDevice(Device):
     def import_buffer(self, dma_buf: DmaBuf) -> Buffer:
         return Buffer(self, dma_buf.gem.size, abi.AMDXDNA_BO_SHARE, dma_buf)
 
+    def context_owners(self) -> dict[str, Process]:
+        return {context.name: context.file.opener for context in self.contexts()}
+
     def abort(self, error: int) -> None:
         self.cut_power()
 

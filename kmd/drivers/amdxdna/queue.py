@@ -20,6 +20,7 @@ from accelemu.kmd.mm.resv import Usage
 from accelemu.kmd.sched import Entity, Job, Scheduler, TimeoutStatus
 from accelemu.uapi import Struct, abi
 from accelemu.uapi.clock import MS, NS, format_time
+from accelemu.uapi.probe import Mark
 from accelemu.uapi.trace.queue import Interrupt, JobHang, Reset, RingWrite
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class JobQueue:
         )
         self._timeline = device.kernel.fences.timeline("amdxdna", context.name)
         self._unfinished = 0
+        self._marks: deque[Mark] = deque()
         self._sent: deque[XdnaJob] = deque()
         self._changed = WaitQueue(self._sim)
 
@@ -105,6 +107,10 @@ class JobQueue:
         self._unfinished += 1
         self.jobs.append(job)
         finished = job.arm()
+        if probe := self._sim.trace.probe:
+            self._marks.append(finished.mark)
+            if len(self._marks) > DEPTH:  # Getting room tells the caller that this one has ended.
+                probe.observe(self._marks.popleft())
         finished.add_callback(self._make_room)
         for buffer in job.buffers:
             buffer.resv.add(finished, Usage.WRITE)
@@ -239,6 +245,8 @@ class JobQueue:
             trace.emit(JobHang(device.name, context.name, job.id, "\n".join(lines)))
         context.link.drop()
         try:
+            if self._sim.faults.strike("failed-reset", device.name):
+                raise OSError(errno.EIO, "an injected failure")
             await context.link.open()
         except OSError as error:
             failed = 1

@@ -113,6 +113,8 @@ class NativeDevice(Device):
         for event, index in self.mailbox.events():
             if event == abi.ACCELEMU_FW_EVENT_RESET:
                 self.recovery.reset_done()
+            elif event == abi.ACCELEMU_FW_EVENT_CRASH:
+                self.recovery.firmware_crashed()
             elif event == abi.ACCELEMU_FW_EVENT_FAULT:
                 self._handle_fault(index)
             elif (ring := self.rings.get(index)) is None:
@@ -137,6 +139,9 @@ class NativeDevice(Device):
 
     def import_buffer(self, dma_buf: DmaBuf) -> Buffer:
         return Buffer(self, dma_buf.gem.size, imported=dma_buf)
+
+    def context_owners(self) -> dict[str, Process]:
+        return {queue.name: queue.group.creator for queue in self.queues.values()}
 
     def abort(self, error: int) -> None:
         self.recovery.shut_down(error)

@@ -33,9 +33,13 @@ class Mailbox:
         self._box: Any = overlay("accelemu_fw_mailbox", memory)
         bus.write(abi.ACCELEMU_FW_REG_MAILBOX, bus.iommu.map(memory))
 
+    @property
+    def crashed(self) -> bool:
+        return self._bus.read(abi.ACCELEMU_FW_REG_CRASHED) == 1
+
     def command(self, command: int, index: int = 0, **fields: object) -> bool:
         """False if the firmware is not there to hear it."""
-        if not self.online:
+        if not self.online or self.crashed:
             return False
         self._box.index = index
         for name, value in fields.items():

@@ -69,6 +69,12 @@ class Recovery:
         finally:
             self.lock.release(owner)
 
+    def firmware_crashed(self) -> None:
+        """Its jobs are written off at once, so that no fence ends before its group knows why."""
+        self._device.log("the firmware has crashed")
+        self._lose_groups("the firmware crashed")
+        self._sim.spawn(f"the recovery of {self._device.name}", self._reboot)
+
     def shut_down(self, error: int) -> None:
         """Stop the device for good, and end all its jobs with `error` (RESET-3, RESET-5)."""
         device = self._device
@@ -81,6 +87,14 @@ class Recovery:
         for entity in device.entities():
             entity.abort(error)
         self._reset_done.wake_all()
+
+    async def _reboot(self) -> None:
+        await self.lock.acquire(owner := self._sim.current())
+        try:
+            if self._device.mailbox.crashed:
+                await self._reset_device(None, "the firmware crashed")
+        finally:
+            self.lock.release(owner)
 
     async def _recover(self, ring: Ring, queue: Queue, job_id: int, reason: str) -> None:
         device, group = self._device, queue.group
@@ -97,19 +111,22 @@ class Recovery:
         if await self._wait_for_reset(ring.name, self.config.ring_reset_us * US):
             group.kill()
         elif not device.dead:
-            await self._reset_device(group.creator)
+            await self._reset_device(group.creator, "the device was reset after another group hung")
         group.put()
 
-    async def _reset_device(self, culprit: Process) -> None:
+    def _lose_groups(self, reason: str) -> None:
         """Groups with work in a ring are lost. Idle ones have no state to lose, and carry on."""
-        device = self._device
-        device.interrupt()
-        for ring in device.rings.values():
+        for ring in self._device.rings.values():
             caught = [job.queue for _, _, job in ring.in_flight]
             if ring.owner is not None and ring.has_work:
                 caught.append(ring.owner)
             for queue in caught:
-                queue.group.record(_INNOCENT, 0, "the device was reset after another group hung")
+                queue.group.record(_INNOCENT, 0, reason)
+
+    async def _reset_device(self, culprit: Process | None, reason: str) -> None:
+        device = self._device
+        device.interrupt()
+        self._lose_groups(reason)
         for queue in device.queues.values():
             queue.save_busy_time()
         self.device_resets += 1

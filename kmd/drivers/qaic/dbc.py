@@ -93,7 +93,7 @@ class Dbc:
         """A deactivate transaction has shut its owner out."""
         self.slicings: dict[Slicing, None] = {}
         self._sim = device.kernel.sim
-        self._context = ""
+        self.context = ""
         self._fifos: Fifos | None = None
         self._runs: list[Run] = []
         self._next_req_id = 0
@@ -125,11 +125,11 @@ class Dbc:
     def assign(self, file: DrmFile, fifos: Fifos) -> None:
         self.release()  # If the answer that freed it was lost, the card knows better.
         self.owner, self._fifos, self._sent = file, fifos, 0
-        self._context = workload_name(file.client_id, self.index)
+        self.context = workload_name(file.client_id, self.index)
         self.set_state(abi.QAIC_DBC_STATE_ASSIGNED)
         if self._sim.trace.on:
             who = (file.client_id, file.opener.pid, self.index)
-            event = QueueCreate(self.device.name, self._context, *who, "compute", _NORMAL_PRIORITY)
+            event = QueueCreate(self.device.name, self.context, *who, "compute", _NORMAL_PRIORITY)
             self._sim.trace.emit(event)
 
     def release(self, error: int = errno.EPERM) -> None:
@@ -181,7 +181,7 @@ class Dbc:
         slicing.buffer.sync_for_device()
         self._runs.append(run)
         if self._sim.trace.on:
-            where = (self.device.name, self._context)
+            where = (self.device.name, self.context)
             self._sim.trace.emit(BufferQueue(*where, req_id, handle, slicing.direction, count))
 
     def _end(self, run: Run, error: int) -> None:
@@ -191,7 +191,7 @@ class Dbc:
         if self._sim.trace.on:
             if not error:
                 self._sim.trace.emit(Interrupt(self.device.name, self.name, run.last))
-            self._sim.trace.emit(BufferDone(self.device.name, self._context, run.req_id, error))
+            self._sim.trace.emit(BufferDone(self.device.name, self.context, run.req_id, error))
         run.ended.wake_all()
         run.buffer.put()
 

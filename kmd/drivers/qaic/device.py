@@ -87,6 +87,9 @@ class QaicDevice(Device):
     def import_buffer(self, dma_buf: DmaBuf) -> GemObject:
         return QaicBuffer(self, dma_buf.gem.size, imported=dma_buf)
 
+    def context_owners(self) -> dict[str, Process]:
+        return {dbc.context: dbc.owner.opener for dbc in self.dbcs if dbc.owner}
+
     def abort(self, error: int) -> None:
         self.bus.disable()
         self.channel.abort()

@@ -195,7 +195,7 @@ async def test_a_failed_resume_fails_that_call_alone(virtual_clock):
     async with rig("xdna-npu4") as (t, npu, _):
         contexts = [await npu.context(), await npu.context()]
         await t.sleep(6 * SEC)
-        hardware(t).failures.refusals[abi.MSG_OP_MAP_HOST_BUFFER] = 1
+        t.machine.inject(f"refused-request:opcode={abi.MSG_OP_MAP_HOST_BUFFER}")
         with pytest.raises(OSError, match="refused") as failed:
             await npu.run(contexts[0])
         assert failed.value.errno == errno.EINVAL

@@ -96,7 +96,7 @@ async def play(machine, number, script):
         elif action == "sleep":
             await machine.sim.sleep(values[0])
         elif action == "spoil":
-            machine.hardware[0].failures.refusals[values[0]] += 1
+            machine.inject(f"refused-request:opcode={values[0]}")
         elif action == "kill":
             await process.kill()
             return

@@ -51,9 +51,8 @@ async def misuse(t, npu, rng, contexts, commands, images):
         case 7:
             await t.sleep(rng.choice((50 * US, 20 * MS, 3 * SEC, 5 * SEC)))
         case 8:
-            failures = hw.failures
-            counters = failures.lost_replies, failures.garbled_replies, failures.refusals
-            rng.choice(counters)[rng.choice(OPCODES)] = 1
+            kind = rng.choice(("lost-reply", "garbled-reply", "refused-request"))
+            t.machine.inject(f"{kind}:opcode={rng.choice(OPCODES)}")
         case 9:
             await npu.free(rng.randrange(1, 12))
             await npu.get(rng.randrange(14), np.zeros(rng.randrange(1, 300), np.uint8))

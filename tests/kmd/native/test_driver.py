@@ -82,16 +82,14 @@ async def test_inc_13_nothing_is_allocated_between_a_binds_ioctl_and_its_fence(
         assert [await client.peek(FREE), await client.peek((1 << 45) + 2 * PAGE)] == [10, 12]
 
 
-@pytest.mark.parametrize("lost", ["doorbell", "interrupt"])
-async def test_the_timeout_makes_up_for_a_lost_signal(virtual_clock, monkeypatch, lost):
+@pytest.mark.parametrize("lost", ["doorbell", "irq"])
+async def test_the_timeout_makes_up_for_a_lost_signal(virtual_clock, lost):
     async with open_machine("gpu") as machine:
         t = target(machine)
         client = await raw.native(t)
-        with monkeypatch.context() as patch:
-            name = {"doorbell": "ring", "interrupt": "raise_irq"}[lost]
-            patch.setattr(raw.hardware(t).bus, name, lambda *_: None)
-            fence = await client.start(dst=DATA, value=7)
-            await t.sleep(MS)
+        machine.inject(f"lost-{lost}")
+        fence = await client.start(dst=DATA, value=7)
+        await t.sleep(MS)
         assert await client.status(fence) == 0
         assert (await client.finish(fence), client.data[0]) == (1, 7)
         assert (await client.device_status()).queue_resets == 0

@@ -94,8 +94,8 @@ async def storm(seed):
             hardware.bus.iommu.mapped,
             len(hardware.firmware.rings),
         )
-        hardware.failures.ring_resets = rng.choice([0, 0, 1, 3])
-        hardware.failures.device_resets = int(rng.random() < 0.15)
+        machine.inject(*["failed-reset"] * rng.choice([0, 0, 1, 3]))
+        machine.inject(*["failed-device-reset"] * (rng.random() < 0.15))
 
         async def run(body, seed):
             try:

@@ -12,7 +12,6 @@ from accelemu.tools.conform.cases._native import (
     PAGE,
     UNMAP,
     Native,
-    hardware,
     job,
     map_op,
     native,
@@ -227,7 +226,7 @@ async def failed_bind_bans_the_vm(t: Target) -> None:
     """A bind that fails on the device fails its fence, and the VM is refused from then on."""
     client = await native(t)
     memory, done = await client.memory(), await client.create_syncobj()
-    hardware(t).failures.tlb_flushes = 1
+    t.machine.inject("failed-tlb-flush")
     await client.bind(map_op(memory, FREE, syncs=[signal_op(done)]), flags=ASYNC)
     expect_equal(await client.finish(await client.export_fence(done)), -errno.EIO, "status")
     state = await client.call(abi.DRM_IOCTL_ACCELEMU_VM_GET_STATE, vm_id=client.vm)

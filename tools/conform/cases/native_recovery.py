@@ -134,7 +134,7 @@ async def device_reset_has_innocent_victims(t: Target) -> None:
     own_ring = await idle.create_group(flags=OWN_RING)
     gate = await t.gate(idle.sys)
     later = await idle.start(group=own_ring, after=[gate.fd], dst=DATA, value=7)
-    hardware(t).failures.ring_resets = 1
+    t.machine.inject("failed-reset")
     hung, caught = await guilty.start(poll=NEVER), await victim.start(dst=DATA, value=1)
     expect_equal(await guilty.finish(hung), -errno.ETIMEDOUT, "the guilty job's status")
     expect_equal((await victim.finish(caught), victim.data[0]), (-errno.ECANCELED, 0), "the victim")
@@ -152,7 +152,7 @@ async def device_reset_has_innocent_victims(t: Target) -> None:
 async def calls_during_a_reset(t: Target) -> None:
     """A group that is made and given a job while the device reboots runs it afterwards."""
     guilty = await native(t)
-    hardware(t).failures.ring_resets = 1
+    t.machine.inject("failed-reset")
     await guilty.start(poll=NEVER)
     await _until_the_device_reboots(t, guilty)
     client = await native(t, flags=OWN_RING)
@@ -164,7 +164,7 @@ async def calls_during_a_reset(t: Target) -> None:
 async def failed_reset_wedges(t: Target) -> None:
     """When no reset works, every fence fails, the device refuses calls, and close completes."""
     client = await native(t)
-    hardware(t).failures.ring_resets = hardware(t).failures.device_resets = 1
+    t.machine.inject("failed-reset", "failed-device-reset")
     fences = await _work_at_every_stage(t, client)
     wanted = [-errno.ETIMEDOUT, *[-errno.ECANCELED] * 3]
     expect_equal([await client.finish(fence) for fence in fences], wanted, "status")
@@ -196,7 +196,7 @@ async def unplug(t: Target) -> None:
 async def unplug_during_a_reset(t: Target) -> None:
     """An unplug in the middle of recovery ends it, and is not taken for a wedge."""
     client = await native(t)
-    hardware(t).failures.ring_resets = 1
+    t.machine.inject("failed-reset")
     fences = [await client.start(poll=NEVER), await client.start()]
     await _until_the_device_reboots(t, client)
     hardware(t).unplug()

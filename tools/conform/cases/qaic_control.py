@@ -174,11 +174,12 @@ async def the_reply_replaces_the_request(t: Target) -> None:
 async def silence_and_bad_crcs(t: Target) -> None:
     """No answer is ETIMEDOUT after 60 s, a damaged one EPIPE, and the channel still works."""
     user = await open_user(t)
-    user.hardware.failures.ignored, start = 1, t.machine.now
+    t.machine.inject("lost-reply")
+    start = t.machine.now
     with expect_errno(errno.ETIMEDOUT):
         await user.manage(activation(8))
     expect_equal((t.machine.now - start) // SEC, 60, "the seconds waited")
-    user.hardware.failures.bad_crcs = 1
+    t.machine.inject("garbled-reply")
     with expect_errno(errno.EPIPE):
         await user.manage(STATUS_QUERY)
     await (await user.echo()).check()
@@ -188,7 +189,7 @@ async def silence_and_bad_crcs(t: Target) -> None:
 async def a_refusal_is_copied_out(t: Target) -> None:
     """A failed status or activation is ECANCELED with its reply, and a failed passthrough is 0."""
     user = await open_user(t)
-    user.hardware.failures.failed_statuses = 1
+    t.machine.inject("refused-request")
     with expect_errno(errno.ECANCELED):
         await user.manage(STATUS_QUERY)
     expect_equal(struct.unpack("<II4xi8x", user.reply), (14, 24, -2), "the status reply")

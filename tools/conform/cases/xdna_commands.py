@@ -258,11 +258,11 @@ async def aborts_count_as_progress(t: Target) -> None:
 async def lost_and_garbled_replies(t: Target) -> None:
     """Replies go by id, so a lost one fails one command. A bad id breaks the whole channel."""
     npu = await Npu.open(t)
-    context, failures = await npu.context(), hardware(t).failures
+    context = await npu.context()
     if not hardware(t).device.config.tdr_timeout_ms:
         raise Skip("nothing would end the wait")
-    for counter, second in ((failures.lost_replies, COMPLETED), (failures.garbled_replies, NEW)):
-        counter[abi.MSG_OP_CHAIN_EXEC_NPU] = 1
+    for fault, second in (("lost-reply", COMPLETED), ("garbled-reply", NEW)):
+        t.machine.inject(f"{fault}:opcode={abi.MSG_OP_CHAIN_EXEC_NPU}")
         commands = [await npu.command(), await npu.command()]
         for command in commands:
             await npu.submit(context, command)

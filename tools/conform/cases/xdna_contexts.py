@@ -88,7 +88,7 @@ async def configure_cus(t: Target) -> None:
 async def configure_does_not_wait(t: Target) -> None:
     """CONFIG_CU needs no answer from the firmware."""
     npu = await Npu.open(t)
-    hardware(t).failures.lost_replies[abi.MSG_OP_CONFIG_CU] = 1
+    t.machine.inject(f"lost-reply:opcode={abi.MSG_OP_CONFIG_CU}")
     expect_equal(await npu.run(await npu.context(1, b"overlay")), COMPLETED)
 
 
@@ -173,7 +173,7 @@ async def management_goes_silent(t: Target) -> None:
     """Silence is ETIME after 5 s and ENODEV from then on, until the device has suspended."""
     npu = await Npu.open(t)
     survivor, start = await npu.context(), t.machine.now
-    hardware(t).failures.lost_replies[abi.MSG_OP_CREATE_CONTEXT] = 1
+    t.machine.inject(f"lost-reply:opcode={abi.MSG_OP_CREATE_CONTEXT}")
     with expect_errno(errno.ETIME):
         await npu.context()
     expect_equal(round((t.machine.now - start) / SEC, 2), 5, "the seconds that it waited")

@@ -140,10 +140,7 @@ async def failed_create_leaks_nothing(t: Target) -> None:
 
     before = await state()
     for opcode in (abi.MSG_OP_CREATE_CONTEXT, abi.MSG_OP_MAP_HOST_BUFFER, None):
-        if opcode:
-            hw.failures.refusals[opcode] = 1
-        else:
-            hw.failures.clock_changes = 1
+        t.machine.inject(f"refused-request:opcode={opcode}" if opcode else "failed-clock-change")
         with expect_errno(errno.EINVAL):
             await npu.context()
         expect_equal(await state(), before, f"the state after step {opcode} failed")
