@@ -127,7 +127,9 @@ BAD_PROGRAMS = {
     "never written": overlay(aie.Route(READ, WRITE), aie.DmaStart(READ, 3)),
     "4 tasks queued": overlay(aie.Route(READ, WRITE), *transfer(SHIM, READ, 1 << 32, 4) * 5),
     "released past 63": overlay(aie.SetLock(CORE.word, 0, 63, ""), core=[aie.Release(0)]),
-    "int8 by int8": overlay(core=[Matmul(*[Tile(CORE_MEMORY, DType.F32)] * 3, 4, 4, 4)]),
+    "integers by integers": overlay(
+        core=[Matmul(*[Tile(CORE_MEMORY, t) for t in (DType.F32, DType.F32, DType.I8)], 4, 4, 4)]
+    ),
     "in format 2": overlay()[:8] + b"\2" + overlay()[9:],
     "vendor machine code is not run": bytes(range(256)),
 }

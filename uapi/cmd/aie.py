@@ -124,3 +124,12 @@ class DmaStart(NamedTuple):
 class DmaWait(NamedTuple):
     channel: Word
     pending: Word = 0
+
+
+@_packet(abi.ACCELEMU_OP_AIE_DMA_LOCK)
+class DmaLock(NamedTuple):
+    """`acquire` and `release` hold a number plus one, or 0 for none."""
+
+    sends: Word
+    acquire: Word = 0
+    release: Word = 0

@@ -39,7 +39,7 @@ struct accelemu_aie_overlay {
 /* The section that sets up locks, descriptors and routes, at the start of every command. */
 #define ACCELEMU_AIE_SETUP 0xFFFFFFFFU
 
-/* `size` bytes of packets follow it. */
+/* `size` bytes of packets follow it. The cores are blocks, in the order of their sections. */
 struct accelemu_aie_section {
 	__u32 tile;		/* the core that runs them, or ACCELEMU_AIE_SETUP */
 	__u32 size;
@@ -68,6 +68,9 @@ enum accelemu_aie_opcode {
 	ACCELEMU_OP_AIE_ROUTE,
 	ACCELEMU_OP_AIE_DMA_START,
 	ACCELEMU_OP_AIE_DMA_WAIT,
+
+	/* For cores that move their own tiles. */
+	ACCELEMU_OP_AIE_DMA_LOCK,
 };
 
 /* A lock is a counter. To acquire is to wait until it is positive, and take one. */
@@ -95,5 +98,12 @@ struct accelemu_cmd_aie_route { __s64 source, target; };
 struct accelemu_cmd_aie_dma_start { __s64 channel, descriptor; };
 /* Waits until the channel has at most `pending` unfinished tasks. */
 struct accelemu_cmd_aie_dma_wait { __s64 channel, pending; };
+
+/*
+ * A core can drive its own channels 0, and a shim channel of its column, with a COPY to or from
+ * host memory on ACCELEMU_ENGINE_DMA. This queues a descriptor of no length among those copies,
+ * on the channel that sends or the one that receives. Locks are a number plus one, or 0.
+ */
+struct accelemu_cmd_aie_dma_lock { __s64 sends, acquire, release; };
 
 #endif

@@ -10,6 +10,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.control.probe import JobProbe, Stamp
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.bandwidth import Transfer
 from accelemu.firmware.engines.engine import Origin
@@ -39,19 +41,25 @@ class Channel:
         self.ready = False
         self.moved = 0
         self.on_task_end: Callable[[], None] | None = None
+        self.ends: deque[Stamp] = deque()
+        """For the checker, one for each finished task that control code has not waited for."""
+        self._starts: deque[tuple[Stamp, Instruction]] = deque()
+        self._started_at: Instruction | None = None
         self._run = run
         self._startup = Timer(run.sim, self._started)
 
     def __str__(self) -> str:
         return self.name
 
-    def push(self, descriptor: int) -> None:
+    def push(self, descriptor: int, at: Instruction) -> None:
         if self.stream is None:
             raise Fault(f"{self} is started, but has no route")
         if len(self.tasks) == QUEUE_DEPTH:
             raise Fault(f"{self} already has {QUEUE_DEPTH} tasks queued")
         self.tile.descriptor(descriptor)
         self.tasks.append(descriptor)
+        if probe := self._run.probe:
+            self._starts.append((probe.release(self._run.sequencer.name), at))
         if len(self.tasks) == 1:
             self._start_task()
 
@@ -65,11 +73,13 @@ class Channel:
         self.ready = False
         self.stream.missing += 1
         if descriptor.release is not None:
-            descriptor.release.release()
+            descriptor.release.release(self._run.probe, self.name)
         if descriptor.next is not None:
             self._enter(descriptor.next)
             return
         self.tasks.popleft()
+        if probe := self._run.probe:
+            self.ends.append(probe.release(self.name))
         if self.tasks:
             self._start_task()
         if self.on_task_end is not None:
@@ -78,7 +88,16 @@ class Channel:
     def stop(self) -> None:
         self._startup.cancel()
 
+    def tell(self, probe: JobProbe, size: int) -> None:
+        """Its stream is about to move `size` more bytes."""
+        regions = self.descriptor.regions(self.moved, size)
+        memory, at = self.tile.memory, self._started_at
+        probe.access(self.name, "transfer", memory, regions, at, write=not self.sends)
+
     def _start_task(self) -> None:
+        if probe := self._run.probe:
+            stamp, self._started_at = self._starts.popleft()
+            probe.acquire(self.name, stamp)
         if not self.tile.is_shim:
             self._enter(self.tasks[0])
             return
@@ -111,6 +130,8 @@ class Channel:
     def _arm(self) -> None:
         stream = self.stream
         assert stream is not None
+        if self._run.probe and self.descriptor.acquire is not None:
+            self.descriptor.acquire.acquired(self._run.probe, self.name)
         self.ready = True
         stream.missing -= 1
         if not stream.missing:
@@ -172,6 +193,12 @@ class Stream:
         run, size, channels = self._run, self._size, self.channels
         try:
             run.context.take_steps(1)
+            if probe := run.probe:
+                channels[0].tell(probe, size)
+                sent = probe.release(channels[0].name)
+                for target in channels[1:]:
+                    probe.acquire(target.name, sent)
+                    target.tell(probe, size)
             if not run.timing_only:
                 source = channels[0]
                 data = source.tile.gather(source.descriptor, source.moved, size)

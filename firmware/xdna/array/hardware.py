@@ -15,6 +15,11 @@ from accelemu.uapi.cmd.aie import CORE_ROWS, FIRST_CORE_ROW, Place
 from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import DType
 
+# A core multiplies int8 and bf16. Wider types are split into so many of those, and every piece of
+# one operand meets every piece of the other. The rates that follow from this are assumed.
+_INT8_PIECES: dict[int, int] = {DType.I8: 1, DType.U8: 1, DType.I16: 2, DType.I32: 4}
+_BF16_PIECES: dict[int, int] = {DType.BF16: 1, DType.F16: 2, DType.F32: 3}
+
 
 @attrs.frozen
 class ArrayConfig(Section):
@@ -68,11 +73,15 @@ class Hardware:
         if not isinstance(command, Matmul):
             widest = max(region.size for region in (operation.output, *operation.sources))
             return max(1.0, widest / config.vector_bytes)
-        rates: dict[int, float] = {DType.I8: config.int8_macs, DType.BF16: config.bf16_macs}
-        if command.a.dtype != command.b.dtype or command.a.dtype not in rates:
-            raise Fault("a core multiplies int8 by int8, or bf16 by bf16")
+        a, b = command.a.dtype, command.b.dtype
+        if a in _INT8_PIECES and b in _INT8_PIECES:
+            macs = config.int8_macs / (_INT8_PIECES[a] * _INT8_PIECES[b])
+        elif a in _BF16_PIECES and b in _BF16_PIECES:
+            macs = config.bf16_macs / (_BF16_PIECES[a] * _BF16_PIECES[b])
+        else:
+            raise Fault("a core multiplies integers by integers, or floats by floats")
         results: int = command.m * command.n
         return float(
-            results * (command.k / rates[command.a.dtype] + config.result_cycles)
+            results * (command.k / macs + config.result_cycles)
             + operation.output.size * config.result_byte_cycles
         )

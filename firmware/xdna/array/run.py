@@ -21,6 +21,7 @@ from accelemu.firmware.xdna.array.hardware import Hardware
 from accelemu.firmware.xdna.array.image import ControlCode, Design
 from accelemu.firmware.xdna.array.threads import CoreThread, Sequencer
 from accelemu.firmware.xdna.array.tile import NoHostMemory, Tile
+from accelemu.firmware.xdna.array.transfers import SharedShim
 from accelemu.firmware.xdna.seam import ROWS, Command, Overlay
 from accelemu.uapi.cmd.aie import SHIM_ROW, Place
 from accelemu.uapi.structs import abi
@@ -53,6 +54,11 @@ class Run:
         self.cores: list[CoreThread] = []
         """Those that have not ended."""
         self.channels: dict[int, Channel] = {}
+        self.shims: dict[Channel, SharedShim] = {}
+        """The shim channels that cores drive."""
+        self.host = overlay.memory
+        probe = hardware.unit.probe
+        self.probe = probe and probe.begin(hardware.dev, overlay.context, self.job, _wait_for)
         self._columns = columns
         self._scratchpads = scratchpads
         self._overlay = overlay
@@ -108,13 +114,17 @@ class Run:
             channel.stop()
             if channel.stream is not None:
                 channel.stream.stop()
+        for shim in self.shims.values():
+            shim.stop()
+        if self.probe:
+            self.probe.end(self._fault)
 
     # The tiles' side.
 
     def new_context(self, scratchpads: dict[int, Scratchpad]) -> ControlContext:
         unit = self.hardware.unit
         context = ControlContext(unit, self._overlay.context, NoHostMemory(), scratchpads)
-        context.job = self.job
+        context.job, context.probe = self.job, self.probe
         context.steps_left = unit.config.max_steps
         context.while_steps_left = unit.config.max_while_steps
         return context
@@ -169,12 +179,13 @@ class Run:
         sequencer = self.sequencer
         try:
             await sequencer.execute(design.setup, self._registers())
-            for place, program in design.programs.items():
+            for block, (place, program) in enumerate(design.programs.items()):
                 core = CoreThread(self, self.tile(place.word))
                 self.cores.append(core)
                 self.active += 1
                 name = f"{core.name} of {self._overlay.context}"
-                self._tasks.append(self.sim.spawn(name, self._run_core, core, program))
+                registers = self._registers(block, len(design.programs))
+                self._tasks.append(self.sim.spawn(name, self._run_core, core, program, registers))
             sequencer.charge_descriptors()
             await sequencer.execute(code, self._registers())
             for channel in self.channels.values():
@@ -187,9 +198,11 @@ class Run:
         self._ended = True
         self._changed.wake_all()
 
-    async def _run_core(self, core: CoreThread, program: list[Instruction]) -> None:
+    async def _run_core(self, core: CoreThread, code: list[Instruction], regs: list[int]) -> None:
         try:
-            await core.execute(program, self._registers())
+            await core.execute(code, regs)
+            for port in core.ports.values():
+                await port.drain()
         except Fault as fault:
             self.fail(fault, core)
             return
@@ -198,8 +211,12 @@ class Run:
             self.sequencer.unblock()
         self.rest()
 
-    def _registers(self) -> list[int]:
+    def _registers(self, block: int = 0, blocks: int = 1) -> list[int]:
         registers = [0] * int(abi.ACCELEMU_REGISTERS)
-        registers[abi.ACCELEMU_REG_BLOCKS] = 1
+        registers[abi.ACCELEMU_REG_BLOCK], registers[abi.ACCELEMU_REG_BLOCKS] = block, blocks
         registers[_ARGS] = [arg - 2**64 if arg >= 2**63 else arg for arg in self._args]
         return registers
+
+
+def _wait_for(agent: str) -> str:
+    return "a DMA_WAIT" if agent.startswith("shim") else "a lock"

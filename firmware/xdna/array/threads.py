@@ -7,10 +7,12 @@ from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.thread import Thread
 from accelemu.firmware.core import Fault
+from accelemu.firmware.engines.memory import OFFSET_MASK
 from accelemu.firmware.engines.operations import Operation, bind
 from accelemu.firmware.sim import WaitQueue
 from accelemu.firmware.xdna.array.dma import Channel, Stream
 from accelemu.firmware.xdna.array.tile import Lock, Tile
+from accelemu.firmware.xdna.array.transfers import Port, Transfer
 from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd import aie, packets
 from accelemu.uapi.cmd.packets import Command
@@ -53,6 +55,9 @@ class CoreThread(ArrayThread):
         """A core cycles through a few buffers, so each distinct command is checked only once."""
         self.handlers |= dict.fromkeys(packets.COMMANDS, self._command)
         self.handlers[aie.Acquire], self.handlers[aie.Release] = self._acquire, self._release
+        self.handlers[aie.DmaLock] = self._dma_lock
+        self.ports: dict[bool, Port] = {}
+        """The channels that it drives itself, by whether they send."""
 
     def __str__(self) -> str:
         return f"task {self.label} on {self.name}" if self.label else self.name
@@ -62,20 +67,44 @@ class CoreThread(ArrayThread):
         if not lock.value:
             return self._wait_for(lock)
         lock.value -= 1
+        if self.run.probe:
+            lock.acquired(self.run.probe, self.name)
         return None
 
     async def _wait_for(self, lock: Lock) -> None:
         start = self.sim.now
         lock.waiters.append(self.unblock)
         await self.block(lock, lock)
+        lock.acquired(self.run.probe, self.name)
         self.context.note_stall(self.name, "data", lock.name, start)
 
     def _release(self, _: Instruction, packet: aie.Release, __: Any) -> None:
-        self.tile.lock(packet.lock).release()
+        self.tile.lock(packet.lock).release(self.run.probe, self.name)
 
-    async def _command(self, at: Instruction, command: Command, registers: list[int]) -> None:
-        if at.engine != packets.Engine.SELF:
-            raise Fault("a core has no engine queues; run commands on the thread itself")
+    def _dma_lock(self, _: Instruction, packet: aie.DmaLock, __: Any) -> Awaitable[None] | None:
+        acquire, release = (self.tile.lock(lock - 1) if lock else None for lock in packet[1:])
+        return self._port(bool(packet.sends)).push(Transfer(None, acquire, release))
+
+    def _port(self, sends: bool) -> Port:
+        if sends not in self.ports:
+            self.ports[sends] = Port(self, sends)
+        return self.ports[sends]
+
+    def _command(
+        self, at: Instruction, command: Command, regs: list[int]
+    ) -> Awaitable[None] | None:
+        self.at, regs[at.result] = at, 1
+        if at.engine == packets.Engine.SELF:
+            return self._compute(command)
+        if at.engine != packets.Engine.DMA or not isinstance(command, packets.Copy):
+            raise Fault("a core runs commands itself, or gives a COPY to its DMA")
+        sends = command.dst <= OFFSET_MASK
+        if sends == (command.src <= OFFSET_MASK):
+            raise Fault("a core's DMA copies between its own memory and the host's")
+        port = self._port(sends)
+        return port.push(Transfer(bind(command, port.memory)))
+
+    async def _compute(self, command: Command) -> None:
         context, hardware = self.context, self.run.hardware
         bound = self._bound.get(command)
         if bound is None:
@@ -84,9 +113,10 @@ class CoreThread(ArrayThread):
             operation = bind(command, context.memory)
             bound = self._bound[command] = operation, hardware.core_cycles(operation)
         operation, cycles = bound
+        if context.probe:
+            context.probe.run(self, operation)
         await self._engine.occupy(operation, self.origin(), round(cycles * hardware.cycle))
         context.complete(operation, context.memory)
-        registers[at.result] = 1
 
 
 class Sequencer(ArrayThread):
@@ -101,7 +131,7 @@ class Sequencer(ArrayThread):
             aie.SetLock: self._set_lock,
             aie.Descriptor: self._descriptor,
             aie.Route: self._route,
-            aie.DmaStart: lambda _, packet, __: run.channel(packet.channel).push(packet.descriptor),
+            aie.DmaStart: lambda at, packet, _: run.channel(packet[0]).push(packet.descriptor, at),
             aie.DmaWait: lambda _, packet, __: self.drain(run.channel(packet[0]), packet.pending),
         }
 
@@ -116,6 +146,8 @@ class Sequencer(ArrayThread):
         while len(channel.tasks) > max(pending, 0):
             channel.on_task_end = self.unblock
             await self.block(channel, channel)
+        while self.run.probe and channel.ends and len(channel.ends) + len(channel.tasks) > pending:
+            self.run.probe.acquire(self.name, channel.ends.popleft())
         self.context.note_stall(self.name, "pop", channel.name, start)
 
     def unblock(self) -> None:
@@ -128,8 +160,9 @@ class Sequencer(ArrayThread):
         if not 0 <= packet.value <= aie.LOCK_MAX:
             raise Fault(f"a lock counts from 0 to {aie.LOCK_MAX}, not {packet.value}")
         lock.name, lock.value = packet.name or lock.name, 0
+        lock.stamps.clear()
         for _count in range(packet.value):
-            lock.release()
+            lock.release(self.run.probe, self.name)
 
     def _descriptor(
         self, _: Instruction, packet: aie.Descriptor, __: Any

@@ -6,6 +6,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
+from accelemu.firmware.control.probe import JobProbe, Stamp
 from accelemu.firmware.core import AddressSpace, Fault
 from accelemu.firmware.engines.memory import Memory, Scratchpad
 from accelemu.firmware.engines.region import Region
@@ -39,18 +40,26 @@ class NoHostMemory:
 class Lock:
     """A counting semaphore. Those who wait are served in order."""
 
-    __slots__ = ("name", "tile", "value", "waiters")
+    __slots__ = ("name", "stamps", "tile", "value", "waiters")
 
     def __init__(self, tile: "Tile", number: int) -> None:
         self.tile = tile
         self.name = f"lock {number}"
         self.value = 0
         self.waiters: deque[Callable[[], None]] = deque()
+        self.stamps: deque[Stamp] = deque()
+        """For the checker, one for each release that no acquire has yet answered."""
 
     def __str__(self) -> str:
         return self.name
 
-    def release(self) -> None:
+    def acquired(self, probe: JobProbe | None, agent: str) -> None:
+        if probe and self.stamps:
+            probe.acquire(agent, self.stamps.popleft())
+
+    def release(self, probe: JobProbe | None, agent: str) -> None:
+        if probe:
+            self.stamps.append(probe.release(agent))
         if self.waiters:
             self.waiters.popleft()()
         elif self.value < LOCK_MAX:
