@@ -5,16 +5,19 @@ from collections.abc import Awaitable, Callable
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.structs import abi
 from accelemu.uapi.syscalls import Syscalls
+from accelemu.umd.ascend.device import AscendDevice
 from accelemu.umd.device import Device
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.native.device import NativeDevice, describe
 from accelemu.umd.qaic import QaicDevice
 from accelemu.umd.xdna import XdnaDevice
 
+_NATIVE_FAMILIES: dict[str, type[NativeDevice]] = {"hexagon": HexagonDevice, "ascend": AscendDevice}
+
 
 async def _open_native(process: Syscalls, fd: int) -> Device:
     description = await describe(process, fd)
-    cls = HexagonDevice if description.family == "hexagon" else NativeDevice
+    cls = _NATIVE_FAMILIES.get(description.family, NativeDevice)
     return await cls.open(process, fd, description)
 
 

@@ -37,6 +37,8 @@ class Space(enum.IntEnum):
 
 UB, L1, L0A, L0B, L0C, VREG, SSBUF = (space << SPACE_SHIFT for space in Space if space)
 """The address of the first byte of each memory."""
+UB1: int = abi.ACCELEMU_SPACE_UB1 << SPACE_SHIFT
+"""How an AIC names the UB of its second AIV."""
 
 ALIGNMENT: dict[int, int] = {
     Space.UB: BLOCK,
@@ -70,8 +72,7 @@ class TaskType(enum.IntEnum):
 
 
 class Split(enum.IntEnum):
-    AIV0 = abi.ACCELEMU_SPLIT_AIV0
-    AIV1 = abi.ACCELEMU_SPLIT_AIV1
+    NONE = abi.ACCELEMU_SPLIT_NONE
     ROWS = abi.ACCELEMU_SPLIT_ROWS
     COLUMNS = abi.ACCELEMU_SPLIT_COLUMNS
 
@@ -116,13 +117,6 @@ class Kernel(NamedTuple):
     simt_ub_bytes: int = 0
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_INIT_BUFFER)
-class InitBuffer(NamedTuple):
-    address: Word
-    size: Word
-    name: str
-
-
 @_packet(abi.ACCELEMU_OP_ASCEND_BYPASS_L2)
 class BypassL2(NamedTuple):
     address: Word
@@ -152,7 +146,6 @@ class Move(NamedTuple):
     src: Tile
     rows: Word
     columns: Word
-    subblock: Word = 0
 
 
 @_packet(abi.ACCELEMU_OP_ASCEND_FIXPIPE)
@@ -163,7 +156,7 @@ class Fixpipe(NamedTuple):
     src: Tile
     rows: Word
     columns: Word
-    split: Word = Split.AIV0
+    split: int = Split.NONE
     relu: int = 0
     slope: float = 0.0
     scale: float = 0.0

@@ -17,6 +17,7 @@
 #define ACCELEMU_SPACE_L0C	8
 #define ACCELEMU_SPACE_VREG	9	/* inside a vector function only */
 #define ACCELEMU_SPACE_SSBUF	10	/* scalar loads and stores of one AI Core */
+#define ACCELEMU_SPACE_UB1	11	/* to an AIC, UB is its first AIV's, and this its second's */
 #define ACCELEMU_VREG_SHIFT	20	/* register n is at offset n << 20 */
 
 #define ACCELEMU_REG_IS_CUBE	3	/* 1 on an AIC, 0 on an AIV */
@@ -24,7 +25,6 @@
 
 enum accelemu_ascend_opcode {
 	ACCELEMU_OP_ASCEND_KERNEL = 0xc0,
-	ACCELEMU_OP_ASCEND_INIT_BUFFER,
 	ACCELEMU_OP_ASCEND_BYPASS_L2,
 	ACCELEMU_OP_ASCEND_COPY_PAD,
 	ACCELEMU_OP_ASCEND_MOVE,
@@ -65,9 +65,6 @@ enum accelemu_task_type {
  */
 struct accelemu_cmd_ascend_kernel { __s64 task, batch, simt_ub_bytes; };
 
-/* Optional. An operand that starts in a declared buffer and ends beyond it is reported. */
-struct accelemu_cmd_ascend_init_buffer { __s64 address, size; char name[32]; };
-
 /* From here on, this core's transfers that start in this range of GM go past the L2. */
 struct accelemu_cmd_ascend_bypass_l2 { __s64 address, size; };
 
@@ -83,17 +80,16 @@ struct accelemu_cmd_ascend_copy_pad {
 /*
  * A matrix changes memory and layout, but not type: ND to NZ, and LoadData. With `src` absent
  * it writes zeros. In L1 it writes whole 32-byte blocks, and no other padding; into L0A and L0B
- * it moves K in whole fractals. `subblock` picks the UB that an AIC writes.
+ * it moves K in whole fractals.
  */
 struct accelemu_cmd_ascend_move {
 	struct accelemu_tile dst, src;
-	__s64 rows, columns, subblock;
+	__s64 rows, columns;
 };
 
-/* Which UB gets a matrix from L0C. Each half goes to the same address of its AIV. */
+/* How a matrix from L0C is halved between the two UBs, at the same offset in each. */
 enum accelemu_split {
-	ACCELEMU_SPLIT_AIV0,
-	ACCELEMU_SPLIT_AIV1,
+	ACCELEMU_SPLIT_NONE,
 	ACCELEMU_SPLIT_ROWS,
 	ACCELEMU_SPLIT_COLUMNS,
 };

@@ -61,7 +61,7 @@ class AscendBuilder(CommandBuilder):
         address = self._tops.get(memory, memory)
         address += -address % ALIGNMENT[memory >> SPACE_SHIFT]
         self._tops[memory] = address + size
-        self.emit(ascend.InitBuffer(address, size, name))
+        self.allot(name or f"buffer at {address - memory:#x}", address, size)
         return address
 
     def bypass_l2(self, address: Word, size: Word) -> None:

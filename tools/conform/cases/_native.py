@@ -54,6 +54,8 @@ class Work(NamedTuple):
     dst: int = 0
     """Store here what was loaded, plus `value`."""
     value: int = 0
+    spread: int = 0
+    """Each block has its `src` and `dst` this many bytes after the last one's."""
 
 
 class Memory(NamedTuple):
@@ -65,16 +67,16 @@ class Memory(NamedTuple):
 @functools.cache
 def program() -> bytes:
     cb = CommandBuilder()
-    poll, spin, delay, src, dst, value = map(cb.arg, range(len(Work._fields)))
+    poll, spin, delay, src, dst, value, spread = map(cb.arg, range(len(Work._fields)))
     with cb.when(poll):
         cb.poll(poll, 1)
     with cb.loop(spin):
         cb.load(DATA)
     cb.emit(packets.Delay(delay))
     with cb.when(src):
-        cb.assign(value, value + cb.load(src))
+        cb.assign(value, value + cb.load(src + cb.block * spread))
     with cb.when(dst):
-        cb.store(dst, value)
+        cb.store(dst + cb.block * spread, value)
     return bytes(cb)
 
 

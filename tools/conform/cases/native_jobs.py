@@ -37,9 +37,10 @@ async def fence_follows_the_work(t: Target) -> None:
 async def blocks_and_ids(t: Target) -> None:
     """A buffer runs once for each block, and each job is given an id of its own."""
     client = await native(t)
-    jobs = [job({"blocks": blocks}, src=DATA, dst=DATA, value=1) for blocks in (0, 1, 5)]
+    jobs = [job({"blocks": blocks}, src=DATA, dst=DATA, value=1, spread=4) for blocks in (0, 1, 5)]
     await client.submit(*jobs)
-    expect_equal(await client.peek(DATA), 7, "the number of runs")
+    runs = [await client.peek(DATA + 4 * block) for block in range(6)]
+    expect_equal(runs, [3, 1, 1, 1, 1, 0], "the number of runs of each block")
     expect_equal(len({each.job_id for each in jobs} - {0}), 3, "the number of different ids")
 
 
