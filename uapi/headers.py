@@ -70,8 +70,7 @@ class Headers:
         texts: dict[str, str] = {}
         for path in sorted(INCLUDE_DIR.glob("*.h")):
             _read_after_its_includes(path.name, texts)
-        # Not typedefs: cffi would parse each of those again with every type name that it is given.
-        text = _LINUX_TYPE.sub(r"\1int\2_t", "\n".join(texts.values()))
+        text = standard_types("\n".join(texts.values()))
         self.ffi.cdef(_DIRECTIVE.sub("", text))
         enumerators = self.ffi.dlopen(None)
         for name in dir(enumerators):
@@ -98,6 +97,11 @@ class Headers:
         value = self._macros[name] = self.constants[name] = eval(body, self._macros)
         if isinstance(value, Request):
             value.name = name
+
+
+def standard_types(text: str) -> str:
+    """With `uint32_t` for `__u32`, and so on: cffi would parse typedefs again at every look-up."""
+    return _LINUX_TYPE.sub(r"\1int\2_t", text)
 
 
 def _read_after_its_includes(name: str, texts: dict[str, str]) -> None:

@@ -15,6 +15,8 @@ COMMANDS = {
     "devices": "List the device profiles, or show one.",
     "run": "Run a workload or a script on an emulated device.",
     "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
+    "top": "Watch the clients, partitions and engines of a served machine.",
+    "xclbin": "Package an XDNA program for XRT.",
     "conform": "Hold a driver to Linux's behaviour.",
     "bench": "Measure the emulator's own speed and memory against its targets.",
 }

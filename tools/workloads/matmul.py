@@ -43,7 +43,7 @@ async def run(
     options: dict[str, Any] = {} if columns is None else {"columns": columns}
     if options and not isinstance(device, XdnaDevice):
         raise InputError(f"-p columns needs an XDNA device, not {device.name}")
-    sizes = _parse_tile(tile)
+    sizes = parse_tile(tile)
     c = await device.matmul(a, b, dtype=dtype, weights=weights, out=out, tile=sizes, **options)
     if request.timing_only:
         return checked("c", c, None)
@@ -53,7 +53,7 @@ async def run(
     return checked("c", c, (verified, note))
 
 
-def _parse_tile(text: str | None) -> tuple[int, ...] | None:
+def parse_tile(text: str | None) -> tuple[int, ...] | None:
     if text is None:
         return None
     if not re.fullmatch(r"\d{1,9}x\d{1,9}x\d{1,9}", text.lower()):

@@ -55,7 +55,7 @@ enum drm_accelemu_dev_query_type {
 };
 
 struct drm_accelemu_dev_query {
-	__u32 type;
+	__u32 type; /* enum drm_accelemu_dev_query_type */
 	__u32 size;
 	__u64 pointer;
 };
@@ -181,7 +181,7 @@ struct drm_accelemu_vm_get_state {
 
 struct drm_accelemu_bo_create {
 	__u64 size; /* Out: rounded up to pages. */
-	__u32 flags;
+	__u32 flags; /* DRM_ACCELEMU_BO_* */
 	__u32 exclusive_vm_id; /* Or zero. */
 	__u32 handle; /* Out. */
 	__u32 pad;
@@ -210,7 +210,7 @@ struct drm_accelemu_bo_mmap_offset {
 
 struct drm_accelemu_queue_create {
 	__u32 ring; /* Index into drm_accelemu_device_info.rings. */
-	__u32 flags;
+	__u32 flags; /* DRM_ACCELEMU_QUEUE_* */
 	__u32 priority; /* 0 to 15. Orders rings of one group priority in the line for a slot. */
 	__u32 ring_entries; /* Of a ring of its own. Zero for the default. */
 };
@@ -224,7 +224,7 @@ enum drm_accelemu_group_priority {
 
 struct drm_accelemu_group_create {
 	struct drm_accelemu_obj_array queues; /* Of drm_accelemu_queue_create. */
-	__u32 priority;
+	__u32 priority; /* enum drm_accelemu_group_priority */
 	__u32 vm_id;
 	__u32 group_handle; /* Out. */
 	__u32 pad;

@@ -29,14 +29,14 @@ struct amdxdna_qos_info {
 	__u32 dma_bandwidth;
 	__u32 latency;
 	__u32 frame_exec_time;
-	__u32 priority;
+	__u32 priority; /* AMDXDNA_QOS_* */
 };
 
 /* The file needs a mapped heap first. num_tiles counts cores, four to a column. */
 struct amdxdna_drm_create_hwctx {
 	__u64 ext;
 	__u64 ext_flags;
-	__u64 qos_p;
+	__u64 qos_p; /* struct amdxdna_qos_info[1] */
 	__u32 umq_bo;
 	__u32 log_buf_bo;
 	__u32 max_opc;
@@ -73,7 +73,7 @@ enum amdxdna_drm_config_hwctx_param {
 
 struct amdxdna_drm_config_hwctx {
 	__u32 handle;
-	__u32 param_type;
+	__u32 param_type; /* enum amdxdna_drm_config_hwctx_param */
 	__u64 param_val;
 	__u32 param_val_size;
 	__u32 pad;
@@ -105,7 +105,7 @@ struct amdxdna_drm_create_bo {
 	__u64 flags;
 	__u64 vaddr; /* 0, or points to a struct amdxdna_drm_va_tbl */
 	__u64 size;
-	__u32 type;
+	__u32 type; /* enum amdxdna_bo_type */
 	__u32 handle; /* out */
 };
 
@@ -124,7 +124,7 @@ struct amdxdna_drm_get_bo_info {
 
 struct amdxdna_drm_sync_bo {
 	__u32 handle;
-	__u32 direction;
+	__u32 direction; /* SYNC_DIRECT_* */
 	__u64 offset;
 	__u64 size;
 };
@@ -141,9 +141,9 @@ struct amdxdna_drm_exec_cmd {
 	__u64 ext;
 	__u64 ext_flags;
 	__u32 hwctx;
-	__u32 type;
+	__u32 type; /* enum amdxdna_cmd_type */
 	__u64 cmd_handles; /* the one handle itself */
-	__u64 args;        /* points to arg_count __u32 handles, which the job keeps alive */
+	__u64 args; /* __u32[arg_count]: handles, which the job keeps alive */
 	__u32 cmd_count;
 	__u32 arg_count;
 	__u64 seq; /* out */
@@ -173,7 +173,7 @@ enum amdxdna_drm_get_param {
 };
 
 struct amdxdna_drm_get_info {
-	__u32 param;
+	__u32 param; /* enum amdxdna_drm_get_param */
 	__u32 buffer_size;
 	__u64 buffer;
 };
@@ -363,7 +363,7 @@ enum amdxdna_drm_set_param {
 };
 
 struct amdxdna_drm_set_state {
-	__u32 param;
+	__u32 param; /* enum amdxdna_drm_set_param */
 	__u32 buffer_size;
 	__u64 buffer;
 };

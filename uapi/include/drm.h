@@ -26,11 +26,11 @@ struct drm_version {
 	__s32 version_minor;
 	__s32 version_patchlevel;
 	__u64 name_len;
-	__u64 name;
+	__u64 name; /* char[name_len] */
 	__u64 date_len;
-	__u64 date;
+	__u64 date; /* char[date_len] */
 	__u64 desc_len;
-	__u64 desc;
+	__u64 desc; /* char[desc_len] */
 };
 
 #define DRM_CAP_PRIME 0x5
@@ -42,7 +42,7 @@ struct drm_version {
 #define DRM_PRIME_CAP_EXPORT 0x2
 
 struct drm_get_cap {
-	__u64 capability;
+	__u64 capability; /* DRM_CAP_* */
 	__u64 value; /* out */
 };
 
@@ -51,7 +51,7 @@ struct drm_get_cap {
 /* Names this open file in fdinfo. Printable ASCII without spaces; a length of 0 clears it. */
 struct drm_set_client_name {
 	__u64 name_len;
-	__u64 name;
+	__u64 name; /* char[name_len] */
 };
 
 struct drm_gem_close {
@@ -94,7 +94,7 @@ struct drm_mode_destroy_dumb {
 
 struct drm_syncobj_create {
 	__u32 handle; /* out */
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_CREATE_* */
 };
 
 struct drm_syncobj_destroy {
@@ -119,7 +119,7 @@ struct drm_syncobj_transfer {
 	__u32 dst_handle;
 	__u64 src_point;
 	__u64 dst_point;
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_WAIT_FLAGS_* */
 	__u32 pad;
 };
 
@@ -135,7 +135,7 @@ struct drm_syncobj_wait {
 	__u64 handles;      /* __u32[count_handles] */
 	__s64 timeout_nsec; /* absolute, on CLOCK_MONOTONIC; 0 polls */
 	__u32 count_handles;
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_WAIT_FLAGS_* */
 	__u32 first_signaled; /* out, unless WAIT_ALL */
 	__u32 pad;
 	__u64 deadline_nsec;
@@ -146,7 +146,7 @@ struct drm_syncobj_timeline_wait {
 	__u64 points;  /* __u64[count_handles] */
 	__s64 timeout_nsec;
 	__u32 count_handles;
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_WAIT_FLAGS_* */
 	__u32 first_signaled;
 	__u32 pad;
 	__u64 deadline_nsec;
@@ -155,14 +155,14 @@ struct drm_syncobj_timeline_wait {
 /* Adds 1 to an eventfd when the point signals or, with WAIT_AVAILABLE, has a fence. */
 struct drm_syncobj_eventfd {
 	__u32 handle;
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_WAIT_FLAGS_* */
 	__u64 point;
 	__s32 fd;
 	__u32 pad;
 };
 
 struct drm_syncobj_array {
-	__u64 handles;
+	__u64 handles; /* __u32[count_handles] */
 	__u32 count_handles;
 	__u32 pad;
 };
@@ -170,10 +170,10 @@ struct drm_syncobj_array {
 #define DRM_SYNCOBJ_QUERY_FLAGS_LAST_SUBMITTED (1 << 0)
 
 struct drm_syncobj_timeline_array {
-	__u64 handles;
-	__u64 points;
+	__u64 handles; /* __u32[count_handles] */
+	__u64 points; /* __u64[count_handles] */
 	__u32 count_handles;
-	__u32 flags;
+	__u32 flags; /* DRM_SYNCOBJ_QUERY_FLAGS_* */
 };
 
 #define DRM_IOCTL_VERSION DRM_IOWR(0x00, struct drm_version)

@@ -152,7 +152,7 @@ struct qaic_attach_slice_hdr {
 
 struct qaic_attach_slice {
 	struct qaic_attach_slice_hdr hdr;
-	__u64 data;		/* struct qaic_attach_slice_entry[count] */
+	__u64 data;		/* struct qaic_attach_slice_entry[hdr.count] */
 };
 
 struct qaic_execute_entry {
@@ -191,7 +191,7 @@ struct qaic_perf_stats_hdr {
 
 struct qaic_perf_stats {
 	struct qaic_perf_stats_hdr hdr;
-	__u64 data;		/* struct qaic_perf_stats_entry[count] */
+	__u64 data;		/* struct qaic_perf_stats_entry[hdr.count] */
 };
 
 /* Given the handle, the rest describes the buffer's latest run. */
