@@ -1,6 +1,7 @@
 """A machine: a kernel and its devices in virtual time, ready to run processes."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from accelemu.kmd import PlacementPolicy, Policy
 from accelemu.kmd.drivers.amdxdna import AmdxdnaDevice
 from accelemu.kmd.fence import sw_sync
 from accelemu.kmd.kernel import Host, Kernel, Process
+from accelemu.kmd.wait_for import explain_waits
 from accelemu.tools.check.findings import Finding
 from accelemu.tools.check.host import Checker
 from accelemu.tools.check.stops import Stop
@@ -41,6 +43,7 @@ class Machine:
 
     async def boot(self) -> None:
         sw_sync.register(self.kernel)
+        self.sim.hangs.explain = functools.partial(explain_waits, self.kernel)
         options = BootOptions(self.timing_only, self._ops, self._checker)
         for profile in self.profiles:
             booted = family_of(profile).boot(self.kernel, profile, options)
@@ -140,6 +143,11 @@ class Machine:
     def faults(self) -> list[Injection]:
         """Each fault that has been armed. Its `struck` says how often it has happened."""
         return list(self.sim.faults.injections)
+
+    @property
+    def coredumps(self) -> list[str]:
+        """For each of the latest job timeouts, who was waiting for what."""
+        return list(self.kernel.coredumps)
 
     def dump(self) -> str:
         """Queues, fences, buffers and mappings as they stand, as text. It takes no virtual time."""

@@ -68,6 +68,9 @@ class HostProbe(Protocol):
     def observe(self, mark: Mark) -> None:
         """The host has learned that `mark` has been reached."""
 
+    def observe_ended(self, marks: Iterable[Mark]) -> None:
+        """The same for those of `marks`, and of all that they follow, that have been reached."""
+
     def observed(self, mark: Mark) -> bool:
         """True only if the host has learned that, so that there is no need to keep the mark."""
 

@@ -7,6 +7,7 @@ that is blocked; a client that works here does not depend on that. It also makes
 from typing import Any, NamedTuple
 
 from accelemu.firmware.aic100.memory import WorkloadMemory
+from accelemu.firmware.aic100.order import ChannelOrder
 from accelemu.firmware.aic100.resources import Resources
 from accelemu.firmware.aic100.semaphores import Semaphores
 from accelemu.firmware.core import PageFault
@@ -44,6 +45,10 @@ class Bridge:
     ) -> None:
         self.semaphores = Semaphores(card.sim)
         self.doorbell_written = WaitQueue(card.sim)
+        self.order: ChannelOrder | None = None
+        if card.probe and card.sim.trace.probe:
+            self.order = ChannelOrder(card.sim.trace.probe, card.probe, card.bus.name, index)
+        self.served = 0
         self._card = card
         self._sim = card.sim
         self._index = index
@@ -72,6 +77,8 @@ class Bridge:
             self._req_tail = value % self._requests.size
             late = self._card.bus.doorbell_delay()
         elif offset == abi.QAIC_DBC_RSP_HEAD:
+            if self.order:
+                self.order.responses_read((value - self._rsp_head) % self._responses.size)
             self._rsp_head = value % self._responses.size
         if late is not None:
             self._host_moved.wake_all(late)
@@ -88,6 +95,7 @@ class Bridge:
             request = parse("qaic_dbc_req", element.tobytes())
             status = await self._perform(request)
             self._req_head = (self._req_head + 1) % self._requests.size
+            self.served += 1
             if request.cmd & abi.QAIC_DBC_RESPOND:
                 await self._respond(request, status)
 
@@ -107,6 +115,8 @@ class Bridge:
                 self._memory.write(request.db_addr, request.db_data.to_bytes(4, "little")[:width])
             except PageFault:
                 status = abi.QAIC_DBC_STATUS_BAD_ADDRESS
+            if self.order:
+                self.order.follow("doorbell", "channel")
             self.doorbell_written.wake_all()
         return status
 
@@ -114,6 +124,8 @@ class Bridge:
         for op in ops:
             start = self._sim.now
             await self.semaphores.perform(op)
+            if self.order:
+                self.order.semaphore("channel", op)
             if self._sim.trace.on and start < self._sim.now:
                 who = (self._card.bus.name, self._engine.name)
                 self._sim.trace.emit(Stall(*who, 0, "lock", f"semaphore {op.number}", start))
@@ -134,10 +146,11 @@ class Bridge:
         await self._engine.occupy(
             _Transfer("inbound" if inbound else "outbound", size), origin, 0, demands
         )
-        if inbound:
-            memory[:] = self._host(host, size)
-        else:
-            self._host(host, size)[:] = memory
+        theirs = self._host(host, size)
+        target, source = (memory, theirs) if inbound else (theirs, memory)
+        target[:] = source
+        if self.order:
+            self.order.transfer(target, source)
 
     async def _respond(self, request: Any, status: int) -> None:
         while (tail := (self._rsp_tail + 1) % self._responses.size) == self._rsp_head:
@@ -147,6 +160,8 @@ class Bridge:
         )
         response = overlay("qaic_dbc_rsp", element)
         response.req_id, response.status = request.req_id, status
+        if self.order:
+            self.order.respond()
         was_empty, self._rsp_tail = self._rsp_tail == self._rsp_head, tail
         if was_empty or request.cmd & abi.QAIC_DBC_FORCE_IRQ:
             self._card.bus.raise_irq(abi.QAIC_IRQ_DBC + self._index)

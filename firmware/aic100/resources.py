@@ -38,6 +38,7 @@ class Resources:
         self.free_dbcs = set(range(abi.QAIC_DBC_COUNT))
         self.events: deque[int] = deque()
         """What the host has yet to read from QAIC_REG_EVENT."""
+        self.probe = options.probe
         self._options = options
         self._nsps: dict[int, HexagonCore] = {}
         self._dbc_engines: dict[int, Engine] = {}

@@ -4,7 +4,7 @@ No call starts a run (QAIC-4). The workload waits on its channel's semaphores an
 program on each NSP, and tells the channel through the semaphores again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import attrs
@@ -19,7 +19,7 @@ from accelemu.firmware.platform.job_faults import disturb_job
 from accelemu.firmware.platform.ram import Pages
 from accelemu.firmware.sim import Task, WaitQueue
 from accelemu.uapi.clock import NS
-from accelemu.uapi.qaic import workload_name
+from accelemu.uapi.qaic import SemaphoreOp, workload_name
 from accelemu.uapi.structs import Bytes
 from accelemu.uapi.trace.qaic import WorkloadActivate, WorkloadDeactivate
 from accelemu.uapi.trace.queue import JobEnd, JobFault, JobStart, SlotGrant, SlotRelease
@@ -76,6 +76,9 @@ class Workload:
             asked.code, asked.constants, data.data[: asked.image.data_bytes]
         )
         self.bridge = Bridge(card, self.dbc, asked.requests, asked.responses, self._memory)
+        self._order = self.bridge.order
+        if probe := card.sim.trace.probe:
+            probe.allocate(f"the card memory of {self.name}", data.data)
         self._nsps = [
             _Nsp(
                 index,
@@ -98,6 +101,10 @@ class Workload:
     @property
     def running(self) -> bool:
         return bool(self._tasks) and self.stopped_at is None
+
+    @property
+    def progress(self) -> object:
+        return self._runs, self.bridge.served, [nsp.context.progress for nsp in self._nsps]
 
     async def prepare(self, duration: int) -> None:
         """Bring its NSPs up."""
@@ -137,9 +144,13 @@ class Workload:
             nsp.context.close()
             if nsp.job:
                 self._end_job(nsp, "fault" if nsp.job == culprit else "killed")
+        if self._order:
+            self._order.stop()
 
     def free(self, reason: str) -> None:
         assert self.stopped_at is not None
+        if probe := self._sim.trace.probe:
+            probe.free(self._data.data)
         self._card.memory.free(self._data)
         self._card.free_dbcs.add(self.dbc)
         self._card.free_nsps.update(self.nsps)
@@ -165,15 +176,16 @@ class Workload:
             self.crash(Fault(f"the FIFOs have gone: {error}"))
 
     async def _repeat(self) -> None:
-        image, semaphores = self.asked.image, self.bridge.semaphores
+        image = self.asked.image
         while True:
-            for op in image.before:
-                await semaphores.perform(op)
+            await self._synchronise(image.before)
             if image.doorbell:
                 word = self._memory.require(image.doorbell, 4, "write")
                 while not word.any():
                     await self.bridge.doorbell_written.wait(f"its doorbell at {image.doorbell:#x}")
                 word[:] = 0
+                if self._order:
+                    self._order.follow("workload", "doorbell")
             self._runs += 1
             for nsp in self._nsps:
                 nsp.job = next(self._card.job_ids)
@@ -182,10 +194,17 @@ class Workload:
                         JobStart(self._dev, nsp.ring, self._runs, nsp.job, self.name)
                     )
                 nsp.task = self._sim.spawn(f"NSP {nsp.index} of {self._dev}", self._run, nsp)
+            if self._order:
+                self._order.start_run(self.name, [nsp.job for nsp in self._nsps])
             while any(nsp.job for nsp in self._nsps):
                 await self._finished.wait("its NSPs to finish")
-            for op in image.after:
-                await semaphores.perform(op)
+            await self._synchronise(image.after)
+
+    async def _synchronise(self, ops: Iterable[SemaphoreOp]) -> None:
+        for op in ops:
+            await self.bridge.semaphores.perform(op)
+            if self._order:
+                self._order.semaphore("workload", op)
 
     async def _run(self, nsp: _Nsp) -> None:
         try:
@@ -206,4 +225,6 @@ class Workload:
             self._sim.trace.emit(
                 JobEnd(self._dev, nsp.ring, self._runs, nsp.job, self.name, status)
             )
+        if self._order:
+            self._order.end_job(self.name, nsp.job)
         nsp.job, nsp.task = 0, None

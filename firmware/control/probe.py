@@ -20,6 +20,7 @@ from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.memory import Memory
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.engines.region import Region
+from accelemu.uapi.structs import Bytes
 
 if TYPE_CHECKING:
     from accelemu.firmware.control.decoder import Instruction
@@ -46,8 +47,8 @@ class JobProbe(Protocol):
     def run(self, thread: "Thread", operation: Operation, *, cached: bool = False) -> None:
         """The thread runs a command itself, through the device's data cache if `cached`."""
 
-    def issue(self, thread: "Thread") -> Ticket:
-        """The thread queues a command for an engine."""
+    def issue(self, thread: "Thread", memory: Memory | None = None) -> Ticket:
+        """The thread queues a command for an engine, which sees its memory or else `memory`."""
 
     def start(
         self,
@@ -80,8 +81,14 @@ class JobProbe(Protocol):
     ) -> None:
         """An access that is no tile command. With no packet, the calling Python line is blamed."""
 
+    def copy(self, agent: str, target: Bytes, source: Bytes) -> None:
+        """A transfer between buffers that the agent reaches without an address space."""
+
     def scalar(self, thread: "Thread", region: Region, stored: int | None) -> None:
         """A load, or a store that a poll may wait for."""
+
+    def added(self, agent: str, memory: Memory, address: int, total: int) -> None:
+        """An atomic add has brought a word to `total`. A poll follows all the adds that it needs."""
 
     def polled(self, thread: "Thread", address: int, value: int) -> None:
         """A wait for a word to reach `value` has ended."""

@@ -27,7 +27,7 @@ def report(thread: "Thread", packet: Report, block: int) -> None:
         raise Fault(f"unknown kind of report {kind}")
     matrix: Matrix = np.zeros((0, 0))
     if tile.dtype:
-        memory, region = thread.context.memory, tile_region(tile, rows, columns)
+        memory, region = thread.memory, tile_region(tile, rows, columns)
         memory.check(region, "read")
         if thread.context.unit.timing_only or not region.size:
             return
@@ -48,7 +48,7 @@ def report(thread: "Thread", packet: Report, block: int) -> None:
 
 
 def _append(thread: "Thread", packet: Report, block: int, matrix: Matrix) -> None:
-    memory, header = thread.context.memory, Region(packet.log, LOG_HEADER.size)
+    memory, header = thread.memory, Region(packet.log, LOG_HEADER.size)
 
     def write(address: int, data: bytes) -> None:
         memory.check(region := Region(address, len(data)), "write")

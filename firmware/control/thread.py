@@ -39,6 +39,8 @@ class Thread:
         self.at: Instruction | None = None
         """The packet that it last acted on, to blame for what comes to light later."""
         self.context = context
+        self.memory = context.memory
+        """What its addresses name. A family with several cores gives each its own."""
         self.sim = context.sim
         self.handlers: dict[type, Handler] = {
             packets.Nop: lambda *_: None,
@@ -111,7 +113,7 @@ class Thread:
         self.label = packet.text
 
     def _require(self, _: Instruction, packet: packets.Require, __: list[int]) -> None:
-        scratchpad = self.context.memory.scratchpad(packet.address)
+        scratchpad = self.memory.scratchpad(packet.address)
         scratchpad.check(packet.address & OFFSET_MASK, packet.size, "a layout")
         self.context.allotments.require(scratchpad.name, packet.address, packet.size)
 
@@ -119,7 +121,7 @@ class Thread:
         address, size, confines, name = packet
         if size < 0:
             raise Fault("an allotment cannot have a negative size")
-        scratchpad = self.context.memory.scratchpad(address)
+        scratchpad = self.memory.scratchpad(address)
         scratchpad.check(address & OFFSET_MASK, size, f"allotment '{name}'")
         if confines:
             self.context.allotments.confine(name, address, size)
@@ -138,7 +140,7 @@ class Thread:
         await self._access_time()
         region = self.scalar_region(packet.address, packet.size, "write")
         data = packet.value.to_bytes(8, "little", signed=True)[: packet.size]
-        self.context.memory.write(region, np.frombuffer(data, np.uint8)[None])
+        self.memory.write(region, np.frombuffer(data, np.uint8)[None])
         if probe := self.context.probe:
             self.at = at
             probe.scalar(self, region, int.from_bytes(data[:4], "little"))
@@ -167,13 +169,13 @@ class Thread:
         if size not in (1, 2, 4, 8):
             raise Fault(f"a scalar has 1, 2, 4 or 8 bytes, not {size}")
         region = Region(address, size)
-        self.context.memory.check(region, access)
+        self.memory.check(region, access)
         return region
 
     def _read(self, address: int, size: int, *, signed: bool) -> int:
         region = self.scalar_region(address, size, "read")
         self.context.refuse_if_skipped(region)
-        return int.from_bytes(self.context.memory.read(region).tobytes(), "little", signed=signed)
+        return int.from_bytes(self.memory.read(region).tobytes(), "little", signed=signed)
 
 
 def _check_interval(elapsed: int) -> int:

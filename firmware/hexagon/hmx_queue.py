@@ -88,7 +88,11 @@ class HmxQueue:
                 context.probe.refused(context.thread, item, why)
             return False
         issued = next(context.memory.issue_order)
-        self._ring[self._write] = _Entry(item, context.thread.origin(), issued, context.thread.at)
+        entry = _Entry(item, context.thread.origin(), issued, context.thread.at)
+        if context.probe:
+            context.probe.accepted(item)
+            entry.ticket = context.thread.at and context.probe.issue(context.thread)
+        self._ring[self._write] = entry
         self._write = (self._write + 1) % self.capacity
         if self.empty:
             context.report(

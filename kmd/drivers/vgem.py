@@ -39,6 +39,8 @@ class VgemFile(DrmFile):
         if not gem.resv.is_idle(Usage.to_wait_for(write=write)):
             raise OSError(errno.EBUSY, f"{gem} has a conflicting fence")
         fence = Fence(self.kernel.fences.timeline("vgem", "unbound"), 1)
+        fence.leave_to_host()
+        gem.resv.observe(Usage.to_wait_for(write=write))
         timer = self.kernel.sim.call_later(FENCE_TIMEOUT, fence.signal)
         fence.add_callback(lambda _: timer.cancel())
         gem.resv.add(fence, Usage.to_record(write=write))

@@ -10,6 +10,7 @@ from accelemu.kmd.fence import Fence, merge
 from accelemu.kmd.fence.sync_file import export_fence, import_fence
 from accelemu.kmd.fence.syncobj import Syncobj, SyncobjFile, SyncobjWait
 from accelemu.kmd.kernel import Ioctl, Process
+from accelemu.kmd.kernel.process import Poll
 from accelemu.kmd.kernel.simple_files import EventFd
 from accelemu.uapi import abi
 from accelemu.uapi.clock import NS
@@ -94,8 +95,14 @@ def eventfd(file: DrmFile, caller: Process, args: Any) -> None:
 
     def submitted(fence: Fence) -> None:
         # A callback of its own each time, since the same request may be made twice.
-        if available or not fence.add_callback(lambda _: event.signal()):
+        if available:
             event.signal()
+        elif not fence.add_callback(lambda _: signaled(fence)):
+            signaled(fence)
+
+    def signaled(fence: Fence) -> None:
+        fence.observe()
+        event.signal()
 
     syncobj.when_submitted(args.point, submitted)
 
@@ -122,7 +129,13 @@ def query(file: DrmFile, caller: Process, args: Any) -> None:
     _check_flags(args.flags, abi.DRM_SYNCOBJ_QUERY_FLAGS_LAST_SUBMITTED)
     syncobjs = _find_all(file, caller, args)
     points = [syncobj.query(last_submitted=bool(args.flags)) for syncobj in syncobjs]
+    if caller.trace.probe and not args.flags:
+        for syncobj, point in zip(syncobjs, points, strict=True):
+            if point and (fence := syncobj.find(point)) and fence.signaled:
+                fence.observe()
     caller.copy_to_user(args.points, struct.pack(f"<{len(points)}Q", *points))
+    first = syncobjs[0]
+    caller.kernel.sim.hangs.polled = Poll(caller, first, [first.find(points[0] + 1) or first])
 
 
 def unsupported(file: DrmFile, caller: Process, args: Any) -> None:

@@ -10,6 +10,7 @@ import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 from accelemu.kmd.fence.dma_fence import Fence, FenceDomain, Timeline
+from accelemu.uapi.probe import Mark
 from accelemu.uapi.trace.fence import FenceMember
 
 
@@ -18,9 +19,11 @@ class _Container(Fence):
 
     __slots__ = ("_waiting",)
 
-    def __init__(self, timeline: Timeline, seqno: int, members: Iterable[Fence | None]) -> None:
+    def __init__(self, timeline: Timeline, seqno: int, members: Sequence[Fence | None]) -> None:
         super().__init__(timeline, seqno)
         trace = timeline.domain.trace
+        if trace.probe:
+            self.mark = trace.probe.mark(member.mark for member in members if member)
         self._waiting = 0
         for member in members:
             if member is None:
@@ -193,13 +196,29 @@ def merge(domain: FenceDomain, fences: Iterable[Fence]) -> Fence:
     """One fence for what is pending in `fences`: the latest of each context, in context order."""
     latest: dict[int, Fence] = {}
     timestamp = 0
+    marks = []
     for fence in fences:
+        marks.append(fence.mark)
         for part in unwrap(fence):
             if part.signaled:
                 timestamp = max(timestamp, part.timestamp)
             elif part.context not in latest or part.is_later(latest[part.context]):
                 latest[part.context] = part
     if not latest:
-        return domain.signaled_stub(timestamp)
+        return standing_for(domain.signaled_stub(timestamp), marks)
     parts = [latest[context] for context in sorted(latest)]
-    return parts[0] if len(parts) == 1 else FenceArray(parts)
+    return standing_for(parts[0] if len(parts) == 1 else FenceArray(parts), marks)
+
+
+def standing_for(fence: Fence, marks: Iterable[Mark]) -> Fence:
+    """`fence` is handed out for some fences, of which those that had signalled were left out.
+
+    For the checker it must still follow them all. A plain fence keeps its own mark, since others
+    share it and `marks` may follow it; the host counts as having seen what was left out instead.
+    """
+    if probe := fence.timeline.domain.probe:
+        if fence.signaled or isinstance(fence, FenceArray):
+            fence.mark = probe.mark([fence.mark, *marks])
+        else:
+            probe.observe_ended(marks)
+    return fence

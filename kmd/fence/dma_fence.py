@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol, TypeAlias
 
 from accelemu.firmware.sim import Simulator, WaitQueue
+from accelemu.uapi.probe import Mark
 from accelemu.uapi.trace.fence import FenceInit, FenceSignaled, FenceWaitEnd, FenceWaitStart
 
 Callback: TypeAlias = Callable[["Fence"], object]
@@ -31,8 +32,10 @@ class FenceDomain:
     def __init__(self, sim: Simulator) -> None:
         self.sim = sim
         self.trace = sim.trace
+        self.probe = sim.trace.probe
         self.pending: dict[Fence, None] = {}
         """Every fence that has not signalled, oldest first."""
+        self.made = 0
         self._next_context = 1
         self._deferred: deque[Fence] = deque()
         self._stub_timeline = Timeline(self, 0, "stub", "stub")
@@ -49,6 +52,7 @@ class FenceDomain:
         stub.timeline, stub.context, stub.seqno = self._stub_timeline, 0, 0
         stub.signaled, stub.error, stub.deadline, stub.callbacks = True, 0, None, {}
         stub.timestamp = self.sim.now if timestamp is None else timestamp
+        stub.mark = self.probe.mark() if self.probe else None
         return stub
 
     def signal_container(self, fence: "Fence") -> None:
@@ -81,6 +85,7 @@ class Fence:
         "context",
         "deadline",
         "error",
+        "mark",
         "seqno",
         "signaled",
         "timeline",
@@ -96,8 +101,11 @@ class Fence:
         self.timestamp = 0
         self.deadline: int | None = None
         self.callbacks: dict[Callback, None] = {}
+        self.mark: Mark = None
+        """For the checker: what its signal comes after."""
         domain = timeline.domain
         domain.pending[self] = None
+        domain.made += 1
         if domain.trace.on:
             domain.trace.emit(FenceInit(self.context, seqno, timeline.driver, timeline.name))
 
@@ -171,15 +179,29 @@ class Fence:
 
     async def wait(self, caller: Sleeper | None = None, deadline: int | None = None) -> bool:
         """True once signalled, even with an error; False if the absolute `deadline` comes first."""
-        return self.signaled or await wait_any((self,), caller, deadline) is not None
+        ended = self.signaled or await wait_any((self,), caller, deadline) is not None
+        if ended and caller:
+            self.observe()
+        return ended
+
+    def observe(self) -> None:
+        """Userspace has learned of the signal, or could. Only the checker cares."""
+        if probe := self.timeline.domain.probe:
+            probe.observe(self.mark)
+
+    def leave_to_host(self) -> None:
+        """It will be signalled by userspace, and so after all that userspace has seen by then."""
+        if probe := self.timeline.domain.probe:
+            self.mark = probe.mark()
+            self.add_callback(lambda _: probe.signal(self.mark))
 
 
 class _AnyOf:
     def __init__(self, fences: Sequence[Fence]) -> None:
-        self._fences = fences
+        self.blockers = fences
 
     def __str__(self) -> str:
-        return " or ".join(map(str, self._fences))
+        return " or ".join(map(str, self.blockers))
 
 
 async def wait_any(

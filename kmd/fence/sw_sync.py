@@ -22,7 +22,7 @@ _PATHS = ("/dev/sw_sync", "/sys/kernel/debug/sync/sw_sync")
 class SwSyncFile(File):
     def __init__(self, caller: Process, flags: int) -> None:
         super().__init__(caller.kernel, flags)
-        self._timeline = caller.kernel.fences.timeline("sw_sync", caller.name)
+        self.timeline = caller.kernel.fences.timeline("sw_sync", caller.name)
         self._value = 0
         """Unlike the 32 bits that userspace sees, this never wraps."""
         self._pending: list[tuple[int, int, Fence]] = []
@@ -36,7 +36,8 @@ class SwSyncFile(File):
             heapq.heappop(self._pending)[2].signal(errno.ENOENT)
 
     def _create_fence(self, caller: Process, args: Any) -> None:
-        fence = Fence(self._timeline, args.value)
+        fence = Fence(self.timeline, args.value)
+        fence.leave_to_host()
         ahead = (args.value - self._value) & 0xFFFFFFFF
         if 0 < ahead < 0x80000000:
             heapq.heappush(self._pending, (self._value + ahead, next(self._age), fence))

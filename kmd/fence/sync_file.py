@@ -22,6 +22,7 @@ class SyncFile(File):
 
     def poll(self, events: int, table: PollTable) -> int:
         if self.fence.signaled:
+            self.fence.observe()
             return POLLIN
         table.watch_fence(self.fence)
         return 0
@@ -37,6 +38,8 @@ class SyncFile(File):
         if args.flags or args.pad:
             raise OSError(errno.EINVAL, "flags and pad must be 0")
         fence = self.fence
+        if fence.signaled:
+            fence.observe()
         parts = list(unwrap(fence))
         if not args.num_fences:
             args.status = fence.status

@@ -10,7 +10,9 @@ from collections.abc import Callable, Sequence
 from accelemu.firmware.sim import WaitQueue
 from accelemu.kmd.fence.containers import FenceChain
 from accelemu.kmd.fence.dma_fence import Fence
+from accelemu.kmd.fence.marks import PointMarks
 from accelemu.kmd.kernel import File, Kernel, Kref, Process
+from accelemu.kmd.kernel.process import Poll
 from accelemu.uapi.clock import SEC
 from accelemu.uapi.trace.fence import SyncobjSet, SyncobjWaitForSubmit
 
@@ -19,13 +21,14 @@ NO_INDEX = 0xFFFFFFFF
 
 
 class Syncobj(Kref):
-    __slots__ = ("_watchers", "fence", "id")
+    __slots__ = ("_marks", "_watchers", "fence", "id")
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__(kernel)
         self.id = kernel.next_id("syncobj")
         self.fence: Fence | None = None
         self._watchers: dict[Callable[[Fence], object], int] = {}
+        self._marks = PointMarks(kernel.trace.probe) if kernel.trace.probe else None
 
     def __str__(self) -> str:
         return f"syncobj {self.id}"
@@ -52,6 +55,8 @@ class Syncobj(Kref):
             return fence
         if not isinstance(fence, FenceChain) or fence.seqno < point:
             return None
+        if self._marks:
+            return self._marks.fence_for(point, fence.find(point), self.kernel.fences)
         return fence.find(point) or self.kernel.fences.stub
 
     def require(self, point: int) -> Fence:
@@ -90,6 +95,8 @@ class Syncobj(Kref):
 
     def _set(self, fence: Fence | None, point: int) -> None:
         self.fence = fence
+        if self._marks:
+            self._marks.set(fence, extends=bool(point))
         if self.kernel.trace.on:
             context, seqno = (fence.context, fence.seqno) if fence else (-1, 0)
             self.kernel.trace.emit(SyncobjSet(self.id, point, context, seqno))
@@ -142,11 +149,18 @@ class SyncobjWait:
             if not self._is_ready(fence)
         )
 
+    @property
+    def blockers(self) -> list[Fence | Syncobj]:
+        entries = zip(self.fences, self._syncobjs, strict=True)
+        return [fence or syncobj for fence, syncobj in entries if not self._is_ready(fence)]
+
     async def run(self, caller: Process, timeout: int | None, hint: int | None = None) -> int:
         """The index to report as first signalled, or ETIME at the absolute `timeout`."""
         ready = self._ready()
         first = ready[0] if ready else NO_INDEX
         if self._is_over(ready):
+            if caller.trace.probe:
+                self._observe(ready)
             return first
         watchers = {}
         for index, fence in enumerate(self.fences):
@@ -159,6 +173,7 @@ class SyncobjWait:
         try:
             while not self._is_over(ready):
                 if timeout is not None and timeout <= caller.clock.now:
+                    caller.kernel.sim.hangs.polled = Poll(caller, str(self), self.blockers)
                     raise OSError(errno.ETIME, f"timed out waiting for {self}")
                 pending = [fence for fence in self.fences if fence and not self._is_ready(fence)]
                 await caller.sleep_on_fences(self._queue, self, timeout, pending)
@@ -168,7 +183,15 @@ class SyncobjWait:
                 self._syncobjs[index].forget(watcher)
             for fence in filter(None, self.fences):
                 fence.remove_callback(self._changed)
+        if caller.trace.probe:
+            self._observe(ready)
         return first if self._wait_all else ready[0]
+
+    def _observe(self, ready: list[int]) -> None:
+        """A wait for any tells userspace of the first alone."""
+        for index in ready if self._wait_all else ready[:1]:
+            if (fence := self.fences[index]) and not self._available:
+                fence.observe()
 
     def _is_ready(self, fence: Fence | None) -> bool:
         return fence is not None and (self._available or fence.signaled)

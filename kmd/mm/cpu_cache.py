@@ -6,6 +6,7 @@ trapped, so a line counts as dirty when it differs from what the last sync left 
 """
 
 import numpy as np
+import numpy.typing as npt
 
 from accelemu.firmware.platform.ram import Pages, Ram
 from accelemu.uapi.structs import Bytes
@@ -32,6 +33,10 @@ class CpuCache:
         backing, cached, clean = self._lines(memory, start, end)
         stale = np.flatnonzero((cached == clean).all(axis=1) & (backing != clean).any(axis=1))
         cached[stale] = clean[stale] = backing[stale]
+
+    def dirty_lines(self) -> npt.NDArray[np.intp]:
+        """The numbers of the lines whose stores a device would miss."""
+        return np.flatnonzero((self.data != self._clean).reshape(-1, LINE_SIZE).any(axis=1))
 
     def free(self) -> None:
         self._ram.free(self._pages)

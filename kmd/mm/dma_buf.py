@@ -47,6 +47,7 @@ class DmaBuf(File):
                     table.watch_fence(fences[0])
                 else:
                     ready |= event
+                    self.gem.resv.observe(Usage.to_wait_for(write=event == POLLOUT))
         return ready
 
     def mmap(self, offset: int, size: int, *, shared: bool) -> tuple[Bytes, Kref]:
@@ -90,7 +91,10 @@ class DmaBuf(File):
 
     def _import_sync_file(self, caller: Process, args: Any) -> None:
         usage = Usage.to_record(write=_is_write(args.flags, abi.DMA_BUF_SYNC_RW))
-        parts = list(unwrap(import_fence(caller, args.fd)))
+        fence = import_fence(caller, args.fd)
+        parts = list(unwrap(fence))
+        if (probe := self.kernel.trace.probe) and parts != [fence]:
+            probe.observe_ended([fence.mark])  # Points that have signalled are not among the parts.
         self.gem.resv.reserve(len(parts))
         for part in parts:
             self.gem.resv.add(part, usage)

@@ -53,6 +53,8 @@ class GemObject(Kref):
         self._cache: CpuCache | None = None
         self._mmap_offset = 0
         super().__init__(device.kernel)
+        if (probe := device.kernel.trace.probe) and not imported:
+            probe.allocate(str(self), self.pages.data)
 
     def __str__(self) -> str:
         return f"buffer {self.id}"
@@ -91,13 +93,18 @@ class GemObject(Kref):
         if self._cache is None:
             self._cache = CpuCache(self.kernel.ram, self.size)
             self.sync_for_cpu()
+            if probe := self.kernel.trace.probe:
+                probe.cache(self.data, self._cache.data, self._cache.dirty_lines)
         return self._cache.data[offset : offset + size]
 
     def sync_for_cpu(self, start: int = 0, end: int | None = None) -> None:
         if self.imported:
             self.imported.gem.sync_for_cpu(start, end)
         elif self._cache:
-            self._cache.invalidate(self.data, start, self.size if end is None else end)
+            end = self.size if end is None else end
+            self._cache.invalidate(self.data, start, end)
+            if probe := self.kernel.trace.probe:
+                probe.invalidate(self.data, start, end)
 
     def sync_for_device(self, start: int = 0, end: int | None = None) -> None:
         if self.imported:
@@ -120,4 +127,6 @@ class GemObject(Kref):
         if self.imported:
             self.imported.put()
         else:
+            if probe := self.kernel.trace.probe:
+                probe.free(self.pages.data)
             self.kernel.ram.free(self.pages)

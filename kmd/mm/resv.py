@@ -10,6 +10,8 @@ import itertools
 from collections.abc import Callable
 
 from accelemu.kmd.fence import Fence, FenceArray, FenceChain, FenceDomain, Sleeper
+from accelemu.kmd.fence.containers import standing_for
+from accelemu.uapi.probe import HostProbe, Mark
 
 
 class Usage(enum.IntEnum):
@@ -31,11 +33,14 @@ class Usage(enum.IntEnum):
 
 
 class Reservation:
-    __slots__ = ("_room", "entries")
+    __slots__ = ("_marks", "_probe", "_room", "entries")
 
     def __init__(self) -> None:
         self.entries: list[tuple[Fence, Usage]] = []
         self._room = 0
+        self._probe: HostProbe | None = None
+        self._marks: dict[Usage, Mark] = {}
+        """For the checker: what follows every fence that a level has ever had."""
 
     def reserve(self, count: int) -> None:
         """Make room for `count` more fences at once. `add` makes its own room for one."""
@@ -48,6 +53,9 @@ class Reservation:
     def add(self, fence: Fence, usage: Usage) -> None:
         """Record a plain fence, in place of the first one that it makes redundant."""
         assert not isinstance(fence, FenceArray | FenceChain), "flatten first"
+        if probe := fence.timeline.domain.probe:
+            self._probe = probe
+            self._marks[usage] = probe.mark([self._marks.get(usage), fence.mark])
         self.reserve(1)
         entries = self.entries
         for index, (old, old_usage) in enumerate(entries):
@@ -62,13 +70,24 @@ class Reservation:
         """The pending fences up to that level."""
         return [fence for fence, level in self.entries if level <= usage and not fence.signaled]
 
+    def marks(self, usage: Usage) -> list[Mark]:
+        """For the checker: the fences up to that level, signalled ones included."""
+        return [mark for level, mark in self._marks.items() if level <= usage]
+
+    def observe(self, usage: Usage) -> None:
+        """Userspace has learned that the fences up to that level have signalled."""
+        if self._probe:
+            self._probe.observe_ended(self.marks(usage))
+
     def is_idle(self, usage: Usage = Usage.BOOKKEEP) -> bool:
         return not self.fences(usage)
 
     def singleton(self, domain: FenceDomain, usage: Usage) -> Fence:
         """One fence for all that is pending now. Unlike `merge`, it keeps repeats."""
         fences = self.fences(usage)
-        return FenceArray(fences) if len(fences) > 1 else fences[0] if fences else domain.stub
+        stub = domain.signaled_stub(0) if domain.probe else domain.stub
+        fence = FenceArray(fences) if len(fences) > 1 else fences[0] if fences else stub
+        return standing_for(fence, self.marks(usage))
 
     async def wait(
         self, usage: Usage, caller: Sleeper | None = None, deadline: int | None = None
@@ -85,6 +104,8 @@ class Reservation:
                     return False
                 if entries is not self.entries:
                     break
+        if caller:
+            self.observe(usage)
         return True
 
     def when_idle(self, callback: Callable[[], object]) -> None:

@@ -18,6 +18,7 @@ from accelemu.kmd.sched.fence import FinishedFence, ScheduledFence
 from accelemu.kmd.sched.job import Job
 from accelemu.kmd.sched.policy import Priority
 from accelemu.uapi.clock import SEC
+from accelemu.uapi.probe import Mark
 from accelemu.uapi.trace.sched import EntityKill, JobAddDep, JobKilled, JobQueue, JobUnschedulable
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Entity:
         "dependency",
         "guilt",
         "last_user",
+        "mark",
         "name",
         "pid",
         "priority",
@@ -80,6 +82,8 @@ class Entity:
         self.dependency: Fence | None = None
         """What the first job is blocked on."""
         self.stopped = False
+        self.mark: Mark = None
+        """For the checker: the end of its latest job."""
         fences = scheduler.module.fences
         self._timelines = (
             fences.timeline("drm_sched", scheduler.name),

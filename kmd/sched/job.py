@@ -12,6 +12,7 @@ from accelemu.kmd.fence import Fence
 from accelemu.kmd.mm.resv import Reservation, Usage
 from accelemu.kmd.sched.fence import FinishedFence
 from accelemu.kmd.sched.policy import Priority
+from accelemu.uapi.probe import HostProbe, Mark
 
 if TYPE_CHECKING:
     from accelemu.kmd.sched.entity import Entity
@@ -26,6 +27,7 @@ class Job:
         "finished",
         "id",
         "karma",
+        "marks",
         "pushed_at",
         "scheduler",
     )
@@ -44,17 +46,22 @@ class Job:
         """By context. Emptied when the job leaves its entity."""
         self.pushed_at = 0
         self.karma = 0
+        self.marks: tuple[Mark, ...] = ()
+        """For the checker: all that it was told to wait for, signalled or not."""
 
     def __str__(self) -> str:
         return f"job {self.id} of {self.entity.name}"
 
     def add_dependency(self, fence: Fence) -> None:
         """Wait for `fence` first. The latest fence of a context stands for the rest (SCHED-7)."""
+        if fence.mark:
+            self.marks += (fence.mark,)
         known = self.dependencies.get(fence.context)
         if known is None or fence.is_later(known):
             self.dependencies[fence.context] = fence
 
     def add_resv_dependencies(self, resv: Reservation, usage: Usage) -> None:
+        self.marks += tuple(resv.marks(usage))
         for fence in resv.fences(usage):
             self.add_dependency(fence)
 
@@ -67,6 +74,8 @@ class Job:
         self.scheduler = scheduler = self.entity.select_scheduler()
         self.id = next(scheduler.module.job_ids)
         self.finished = self.entity.next_fence()
+        if probe := scheduler.sim.trace.probe:
+            self._announce(probe)
         if self.credits > scheduler.credit_limit:
             scheduler.module.warn(
                 f"{scheduler}: {self} asks for {self.credits} credits, "
@@ -74,6 +83,12 @@ class Job:
             )
             self.credits = scheduler.credit_limit
         return self.finished
+
+    def _announce(self, probe: HostProbe) -> None:
+        entity = self.entity
+        key = self.scheduler.device, entity.name, self.id
+        entity.mark = self.finished.mark = probe.submit(*key, (entity.mark, *self.marks))
+        self.finished.add_callback(lambda _: probe.retire(*key))
 
     def push(self) -> None:
         self.entity.push(self)

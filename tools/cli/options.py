@@ -40,6 +40,9 @@ fault_option = click.option(
     help="Inject a fault, such as hang:nth=3; repeat for several. `--fault help` lists the kinds.",
     callback=lambda ctx, _, faults: _list_faults(ctx) if "help" in faults else faults,
 )
+check_option = click.option(
+    "--check", is_flag=True, help="Report races and other misuse, whatever the timing."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 

@@ -49,6 +49,7 @@ def _pairs(flag: str, name: str, metavar: str, help_: str) -> Callable[[Any], An
 @_pairs("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
 @click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace.")
 @click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
+@options.check_option
 @options.device_option
 @options.set_option
 @options.seed_option
@@ -60,6 +61,7 @@ def command(
     outputs: dict[str, str],
     trace: Path | None,
     timing_only: bool,
+    check: bool,
     devices: tuple[str, ...],
     overrides: dict[str, Value],
     seed: int,
@@ -73,8 +75,8 @@ def command(
     if _is_capture(target):
         from accelemu.tools.cli.whatif import run_capture
 
-        if inputs or outputs or devices or overrides:
-            raise InputError(f"{target}: a replay takes no --in, --out, --device or --set")
+        if inputs or outputs or devices or overrides or check:
+            raise InputError(f"{target}: a replay takes no --in, --out, --check, --device or --set")
         values = options.parse_values("-p", map("=".join, parameters.items()))
         run_capture(Path(target), values, trace, seed, as_json)
         return
@@ -85,8 +87,15 @@ def command(
 
     async def boot(body: Body, arrays: Mapping[str, Any]) -> Outcome:
         async with open_machine(
-            *profiles, seed=seed, trace=trace, timing_only=timing_only, sinks=[activity]
+            *profiles,
+            seed=seed,
+            trace=trace,
+            timing_only=timing_only,
+            check=check,
+            sinks=[activity],
         ) as machine:
+            if check:
+                activity.checked = machine
             return await body(Request(machine, activity, arrays, np.random.default_rng(seed)))
 
     try:
@@ -103,6 +112,8 @@ def command(
             options.echo_json(
                 heading | report.as_document(activity, Outcome()) | {"error": message}
             )
+        elif activity.checked and activity.findings:
+            click.echo(report.findings_text(activity))
         _fail(message)
 
     for name in outputs.keys() - outcome.outputs.keys():

@@ -6,6 +6,8 @@ from typing import Any
 
 import attrs
 
+from accelemu.tools.check.findings import Finding
+from accelemu.tools.machine import Machine
 from accelemu.tools.trace.gantt import Lane
 from accelemu.uapi.trace.engine import EngineAdd, EngineOp, Misuse
 from accelemu.uapi.trace.kernel import IoctlDone
@@ -40,7 +42,9 @@ class Activity:
         self.job_count = 0
         self.first_start: int | None = None
         self.last_end = 0
-        self.findings: dict[tuple[str, str], dict[str, Any]] = {}
+        self.checked: Machine | None = None
+        """The machine, if it has a checker."""
+        self._misuses: dict[tuple[str, str], Finding] = {}
         self.failures: list[str] = []
         self._engines: dict[tuple[str, str], _EngineRecord] = {}
         self._uncounted: Counter[_EngineRecord] = Counter()
@@ -63,6 +67,11 @@ class Activity:
     def __call__(self, time: int, event: Event) -> None:
         if handler := self._handlers.get(event.__class__):
             handler(time, event)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Without the checker, only the misuse that firmware notices by itself."""
+        return self.checked.findings if self.checked else list(self._misuses.values())
 
     @property
     def device_time(self) -> int:
@@ -140,6 +149,7 @@ class Activity:
         elif self._first_submit is None and any(word in event.name for word in _SUBMITS):
             self._first_submit = event.start
 
-    def _misuse(self, _: int, event: Misuse) -> None:
-        first = {"kind": event.kind, "message": event.message, "job": event.job, "count": 0}
-        self.findings.setdefault((event.kind, event.message), first)["count"] += 1
+    def _misuse(self, time: int, event: Misuse) -> None:
+        key = event.kind, event.message
+        known = self._misuses.get(key) or Finding(*key, job=event.job, time=time, count=0)
+        self._misuses[key] = attrs.evolve(known, count=known.count + 1)

@@ -3,12 +3,15 @@
 import sys
 from typing import Any
 
+import attrs
+
 from accelemu.tools.run.activity import Activity
 from accelemu.tools.run.request import Outcome
 from accelemu.tools.text import printable, table
 from accelemu.tools.trace.gantt import gantt, glyphs_for, legend
 from accelemu.uapi.clock import US, format_time
 
+_MAX_FINDINGS = 20
 _MAX_LANES = 24
 _MAX_NAMES = 4
 
@@ -19,7 +22,7 @@ def as_document(activity: Activity, outcome: Outcome) -> dict[str, Any]:
         "total_time_us": activity.total_time / US,
         "engines": {name: round(busy, 6) for name, busy in activity.busy_fractions().items()},
         "verified": outcome.verified,
-        "findings": list(activity.findings.values()),
+        "findings": [attrs.asdict(finding) for finding in activity.findings],
         "jobs": activity.job_count,
         "failed_jobs": activity.failures,
         **outcome.details,
@@ -36,13 +39,22 @@ def as_text(title: str, activity: Activity, outcome: Outcome, width: int) -> str
             timeline(activity, activity.first_start, activity.device_time, width),
         ]
     rows = [("failed", failure.replace("\n", "; ")) for failure in activity.failures[:_MAX_NAMES]]
-    for finding in activity.findings.values():
-        repeats = f" ({finding['count']:,} times)" if finding["count"] > 1 else ""
-        rows.append(("finding", f"job {finding['job']}: {finding['message']}{repeats}"))
+    if findings := activity.findings:
+        parts.append(findings_text(activity))
+    if findings or activity.checked:
+        rows.append(("findings", f"{len(findings):,}" if findings else "none"))
     if outcome.verified is not None:
         verdict = "yes" if outcome.verified else "NO"
         rows.append(("verified", f"{verdict}: {outcome.note}" if outcome.note else verdict))
     return "\n\n".join(part for part in (*parts, table((), rows)) if part)
+
+
+def findings_text(activity: Activity) -> str:
+    findings = activity.findings
+    texts = [str(finding) for finding in findings[:_MAX_FINDINGS]]
+    if len(findings) > _MAX_FINDINGS:
+        texts.append(f"{len(findings) - _MAX_FINDINGS:,} more findings: see --json")
+    return "\n\n".join(texts)
 
 
 def timeline(

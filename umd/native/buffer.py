@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.probe import user_line
 from accelemu.uapi.structs import abi
 from accelemu.uapi.syscalls import Mapping
 from accelemu.umd.matmul import Array
@@ -33,6 +34,12 @@ class Buffer:
         self._mapping = mapping
         self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
         self._last_use: dict[Stream, Event] = {}
+        self._probe = device.process.trace.probe
+        self._mapped = True
+        self.line = user_line()
+        """Where it was made."""
+        if self._probe:
+            self._probe.buffer(self._array)
 
     async def __aenter__(self) -> Self:
         return self
@@ -45,7 +52,21 @@ class Buffer:
         """The memory itself, not a copy. Wait for a job's event before reading what it writes."""
         if self._array is None:
             raise InputError("the buffer has been freed")
-        return self._array
+        if not self._mapped:
+            raise InputError("the buffer has been unmapped from the host")
+        return self._probe.watch(self._array) if self._probe else self._array
+
+    @property
+    def holders(self) -> str:
+        """Who has it mapped, in words."""
+        return "the host and the device" if self._mapped else "the device alone"
+
+    async def unmap(self) -> None:
+        """Drop the host's mapping. The device keeps its own, and its addresses, until `free`."""
+        await self.device.process.clock.sleep(0)
+        if self._mapped:
+            self._mapped = False
+            await self.device.process.munmap(self._mapping)
 
     async def free(self) -> None:
         """Release the memory, once the jobs that were given this buffer have ended."""
@@ -62,7 +83,9 @@ class Buffer:
             return
         self._array = None
         device.buffers.pop(self.handle)
-        await process.munmap(self._mapping)
+        if self._mapped:
+            self._mapped = False
+            await process.munmap(self._mapping)
         if device.fd >= 0:
             unmap = abi.DRM_ACCELEMU_VM_BIND_OP_TYPE_UNMAP
             await device.bind(flags=unmap, va=self.address, size=self._mapping.data.size)

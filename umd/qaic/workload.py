@@ -89,6 +89,9 @@ class Workload:
         cls, card: Card, programs: Sequence[Program], layout: CardLayout, constants: Bytes
     ) -> Self:
         image = build_image(programs, layout.end - DATA, doorbell=_DOORBELL, after=[_DONE])
+        if probe := card.process.trace.probe:
+            for program in programs:
+                probe.load(program.code)
         workload = cls(card, layout, len(programs))
         try:
             workload._image = await card.load_image(image)

@@ -112,6 +112,9 @@ class Buffer:
         """The commands that were given it, and are not known to have ended."""
         self._mapping = mapping
         self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
+        self._probe = memory.process.trace.probe
+        if self._probe:
+            self._probe.buffer(self._array)
 
     async def __aenter__(self) -> Self:
         return self
@@ -124,7 +127,7 @@ class Buffer:
         """The memory itself, not a copy. Wait for a command before reading what it writes."""
         if self._array is None:
             raise InputError("the buffer has been freed")
-        return self._array
+        return self._probe.watch(self._array) if self._probe else self._array
 
     async def sync(self, *, for_device: bool) -> None:
         """Clean or invalidate the CPU's cache, for a device that does not snoop it."""

@@ -233,6 +233,7 @@ class JobQueue:
         """Rebuild this context in the firmware, and touch no other (XDNA-34)."""
         context, device, trace = self._context, self._device, self._sim.trace
         start, failed = self._sim.now, 0
+        device.kernel.coredump(device.name, job, job.id)
         self._scheduler.stop()
         job.timed_out = True
         job.health = await context.link.health()

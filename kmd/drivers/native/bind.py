@@ -17,6 +17,7 @@ from accelemu.kmd.fence.syncobj import Syncobj
 from accelemu.kmd.kernel import Process
 from accelemu.kmd.mm.gpuvm import Mapping
 from accelemu.kmd.sched import Entity, Job, TimeoutStatus
+from accelemu.uapi.probe import Mark
 from accelemu.uapi.structs import abi
 from accelemu.uapi.syscalls import PAGE_SIZE
 
@@ -69,14 +70,14 @@ class BindOp:
             raise OSError(errno.EINVAL, f"{buffer} is exclusive to another VM")
         return buffer
 
-    def run(self) -> None:
+    def run(self, mark: Mark = None) -> None:
         vm = self.vm
         if not vm.usable:
             raise OSError(errno.ECANCELED, "an earlier bind failed")
         if self.type == _MAP:
             vm.map(self.mapping)
         elif self.type == _UNMAP:
-            vm.unmap(self.mapping.address, self.mapping.size)
+            vm.unmap(self.mapping.address, self.mapping.size, mark)
         if not vm.usable:
             raise OSError(errno.EIO, "the device did not take the change")
 
@@ -107,7 +108,7 @@ class BindQueue:
         return None
 
     def run_job(self, job: BindJob) -> None:
-        job.op.run()
+        job.op.run(job.finished.mark)
 
     async def timedout_job(self, job: BindJob) -> TimeoutStatus:
         return TimeoutStatus.NO_HANG

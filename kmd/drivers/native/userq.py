@@ -86,6 +86,7 @@ class UserRing(Ring):
     def run_job(self, job: QueueJob) -> Fence:
         (entry,) = job.command
         if entry is None:
+            job.finished.observe()  # The checker starts a user queue's jobs after the host.
             self._barriers.popleft()
             self._hold()
         fence = self._track(entry or 0, job)

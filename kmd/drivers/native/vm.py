@@ -16,6 +16,7 @@ from accelemu.kmd.kernel import Kref
 from accelemu.kmd.mm.gpuvm import GpuVm, Mapping, RemapOp, UnmapOp, VmBo
 from accelemu.kmd.mm.page_table import PageTable
 from accelemu.kmd.mm.vram import Placement
+from accelemu.uapi.probe import HostProbe, Mark
 from accelemu.uapi.structs import abi
 
 if TYPE_CHECKING:
@@ -83,14 +84,26 @@ class Vm(Kref):
         self._write_entries(mapping)
         self._invalidate()
 
-    def unmap(self, address: int, size: int) -> None:
+    def unmap(self, address: int, size: int, mark: Mark = None) -> None:
+        """`mark` is that of a queued unmap, for the checker."""
         for op in self.gpuvm.unmap_ops(address, size):
+            if (probe := self.kernel.trace.probe) and isinstance(op, RemapOp | UnmapOp):
+                self._tell_unmap(probe, op.mapping, address, address + size, mark)
             if isinstance(op, RemapOp):
                 self.tables.clear(*op.hole)
             elif isinstance(op, UnmapOp):
                 self.tables.clear(op.mapping.address, op.mapping.size)
             self.gpuvm.apply(op)
         self._invalidate()
+
+    def _tell_unmap(
+        self, probe: HostProbe, mapping: Mapping[Buffer], start: int, end: int, mark: Mark
+    ) -> None:
+        if mapping.bo is not None:
+            start, end = max(start, mapping.address), min(end, mapping.address + mapping.size)
+            data = mapping.bo.data[mapping.offset + start - mapping.address :][: end - start]
+            queues = [queue.name for group in self.groups for queue in group.queues]
+            probe.unmap(data, start, queues, mark)
 
     def _write_entries(self, mapping: Mapping[Buffer]) -> None:
         pte = abi.ACCELEMU_PTE_VALID
