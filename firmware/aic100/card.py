@@ -41,6 +41,14 @@ class Card:
     def power_off(self) -> None:
         self.qsm.power_off()
 
+    @property
+    def progress(self) -> object:
+        return [workload.progress for workload in self.workloads.values()]
+
+    def explain(self, context: str) -> list[str]:
+        found = (each for each in self.workloads.values() if each.name == context)
+        return [line for each in found for line in each.explain()]
+
     def crash(self, dbc: int | None = None) -> None:
         """Crash every running workload, or that on `dbc`, as a watchdog or an ECC error would."""
         for workload in list(self.workloads.values()):

@@ -15,6 +15,7 @@ import numpy as np
 from accelemu.firmware.platform.iommu import Aperture, IommuDomain
 from accelemu.firmware.profile import Section, figure
 from accelemu.firmware.sim import Simulator, Timer
+from accelemu.firmware.sim.hangs import Inspectable
 from accelemu.uapi.clock import NS
 from accelemu.uapi.structs import Bytes
 from accelemu.uapi.syscalls import PAGE_SIZE
@@ -29,7 +30,7 @@ class BusConfig(Section):
     doorbell_ns: int = figure(default=500)
 
 
-class Endpoint(Protocol):
+class Endpoint(Inspectable, Protocol):
     """The device's end of the bus."""
 
     def read_register(self, offset: int) -> int: ...
@@ -77,6 +78,7 @@ class BusDevice:
         """Start the device. `name` labels its trace events, and `on_remove` reports an unplug."""
         self.name, self._on_remove = name, on_remove
         self.endpoint = self._power_on(self)
+        self.sim.hangs.devices[name] = self.endpoint
         self.sim.faults.actions["unplug", name] = self.unplug
         self.sim.faults.actions["firmware-crash", name] = self._crash
 

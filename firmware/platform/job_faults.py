@@ -23,16 +23,23 @@ async def disturb_job(sim: Simulator, dev: str, context: str, address: int) -> N
         raise PageFault(address, "execute", "injected")
 
 
+def engine_factor(sim: Simulator, dev: str, engine: str) -> float | None:
+    """Call it when faults are armed, as a command starts: what its time is multiplied by.
+
+    None if the engine hangs.
+    """
+    slow = sim.faults.strike("slow-engine", dev, engine=engine)
+    if sim.faults.strike("hung-engine", dev, engine=engine):
+        return None
+    return slow.factor if slow else 1.0
+
+
 async def disturb_engine(sim: Simulator, dev: str, engine: str, job: int) -> float:
-    """Call it when faults are armed, as a command starts. Gives the factor for its time."""
-    faults = sim.faults
-    hung, slow = (
-        faults.strike(kind, dev, engine=engine) for kind in ("hung-engine", "slow-engine")
-    )
-    if hung:
-        faults.frozen.add((dev, job))
+    """`engine_factor`, for an engine that is a task. A hung one never returns."""
+    while (factor := engine_factor(sim, dev, engine)) is None:
+        sim.faults.frozen.add((dev, job))
         try:
             await WaitQueue(sim).wait(f"engine {engine}, which has hung (injected)")
         finally:
-            faults.frozen.discard((dev, job))
-    return slow.factor if slow else 1.0
+            sim.faults.frozen.discard((dev, job))
+    return factor

@@ -62,7 +62,9 @@ class QueueContext:
     def explain(self) -> str:
         if self.fault is not None:
             return str(self.fault)
-        return "" if self.ring is None else "\n".join(self.core.explain() or self.ring.explain())
+        if self.ring is None:
+            return "\n".join(self.own_ring.explain() if self.own_ring else ())
+        return "\n".join(self.core.explain() or self.ring.explain())
 
     def kill(self) -> None:
         """Stop its job, if it has one, and refuse all later ones."""

@@ -101,6 +101,14 @@ class QueueFirmware:
         self._crashed = True
         self.post(abi.ACCELEMU_FW_EVENT_CRASH, 0)
 
+    @property
+    def progress(self) -> object:
+        return [(each.job_id, each.core.progress) for each in self.contexts.values()]
+
+    def explain(self, context: str) -> list[str]:
+        found = (each for each in self.contexts.values() if each.name == context)
+        return [line for each in found for line in each.explain().splitlines()]
+
     # The rings' calls.
 
     def post(self, event: int, index: int) -> None:

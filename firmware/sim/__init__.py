@@ -6,12 +6,14 @@ the simulators, and the user's own Trio tasks, into one timeline.
 """
 
 from accelemu.firmware.sim.clock import VirtualClock
-from accelemu.firmware.sim.simulator import DeadlockError, Simulator, Timer, open_simulator
+from accelemu.firmware.sim.hangs import DeadlockError, LivelockError
+from accelemu.firmware.sim.simulator import Simulator, Timer, open_simulator
 from accelemu.firmware.sim.sync import Mutex, WaitQueue
 from accelemu.firmware.sim.task import Task
 
 __all__ = [
     "DeadlockError",
+    "LivelockError",
     "Mutex",
     "Simulator",
     "Task",

@@ -22,6 +22,8 @@ class Timeline(Protocol):
 
     def resume(self, horizon: float) -> None: ...
 
+    def note_trio_timer(self) -> None: ...
+
     def report_deadlock(self, *, force: bool) -> bool: ...
 
 
@@ -35,6 +37,8 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
         """A hash of each task's place in the spawn tree: a name that Trio's shuffle cannot move."""
         self._children: dict[trio.lowlevel.Task | None, int] = {}
         self._seconds = 0.0
+        self._limit = math.inf
+        self._limit_age = 0
 
     def start_clock(self) -> None:
         trio.lowlevel.add_instrument(self)
@@ -49,8 +53,13 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
         for timeline in self.timelines:
             timeline.now = now
 
+    def standing_deadline(self, idles: int) -> float:
+        """Trio's next deadline if it has stood while Trio was idle so often, or else infinity."""
+        return self._limit if self._limit_age >= idles else math.inf
+
     def deadline_to_sleep_time(self, deadline: float) -> float:
         limit = math.inf if deadline * SEC == math.inf else round(max(deadline, 0) * SEC)
+        self._limit, self._limit_age = limit, self._limit_age + 1 if limit == self._limit else 0
         first, when, horizon = None, limit, limit
         for timeline in self.timelines:
             self.now = max(self.now, timeline.now)
@@ -65,6 +74,8 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
             # Rounding must not leave the time short of the deadline, or Trio would ask for ever.
             self._seconds = max(self._seconds, deadline)
             self.advance(max(self.now, int(limit)))
+            for timeline in self.timelines:
+                timeline.note_trio_timer()
         else:
             self.advance(self.now)
             for force in (False, True):

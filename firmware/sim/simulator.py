@@ -23,16 +23,14 @@ from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from accelemu.firmware.sim.clock import VirtualClock
 from accelemu.firmware.sim.faults import Injector
+from accelemu.firmware.sim.hangs import HOPE, DeadlockError, HangDetector, LivelockError
 from accelemu.firmware.sim.task import Killed, Task
 from accelemu.uapi.clock import format_time
 from accelemu.uapi.trace.tracer import Tracer
 
 _RANK_BITS = 29
 _RANK_MASK = (1 << _RANK_BITS) - 1
-
-
-class DeadlockError(RuntimeError):
-    """Every task is waiting and no timer is left. The message says who waits for what."""
+_STEPS_PER_CHORE = 64
 
 
 class Timer:
@@ -69,12 +67,13 @@ class Simulator:
         self.seed = seed
         self.trace = Tracer(self)
         self.faults = Injector(self, seed, self.trace)
+        self.hangs = HangDetector(lambda *_: self.waits())
         self._clock = clock
         self._nursery = nursery
         self._random_bits = random.Random(seed).getrandbits
         self._heap: list[tuple[int, int, int, Any]] = []
         self._compact_at = 64
-        self._seq = 0
+        self._seq = self._chores_at = 0
         self._horizon: float = 0
         """Hand-off stops before this time: Trio or another machine has something due then."""
         self._baton: Task | None = None
@@ -173,18 +172,17 @@ class Simulator:
 
     def schedule(self, item: Task | Timer, when: int, rank: int) -> None:
         """Put `item` on the heap. Events of one instant go by `rank`, then by age."""
-        item.seq = self._seq = self._seq + 1
-        heap = self._heap
-        heapq.heappush(heap, (when, rank, self._seq, item))
-        if len(heap) > self._compact_at:
-            # Timeouts that never expire would otherwise pile up without bound.
-            heap[:] = [entry for entry in heap if entry[3].seq == entry[2]]
-            heapq.heapify(heap)
-            self._compact_at = 2 * len(heap) + 64
+        item.seq = self._seq = seq = self._seq + 1
+        heapq.heappush(self._heap, (when, rank, seq, item))
+        if seq > self._chores_at:
+            self._do_chores()
+
+    def waiting(self) -> list[Task]:
+        """The tasks that wait for more than work or time."""
+        return sorted((task for task in self._tasks.values() if task.why is not None), key=str)
 
     def waits(self) -> list[str]:
-        """Who waits for what right now, leaving out tasks that only wait for work or for time."""
-        return sorted(str(task) for task in self._tasks.values() if task.why is not None)
+        return [str(task) for task in self.waiting()]
 
     # The clock's side.
 
@@ -198,19 +196,22 @@ class Simulator:
         self._horizon = horizon
         self._dispatch(None)
 
+    def note_trio_timer(self) -> None:
+        """Count a step that only Trio takes, so that a user's heartbeat cannot hide a hang."""
+        self._seq += 1
+        if self._seq > self._chores_at:
+            self._do_chores()
+
     def report_deadlock(self, *, force: bool) -> bool:
         """Fail the call that a user's task is blocked in or, with `force`, the whole machine."""
         callers = [task for task in self._tasks.values() if task.scope is None]
         if not (callers or force):
             return False
-        waits = self.waits() or [
+        waits = self.hangs.explain() or [
             "no task is waiting on the machine (virtual time does not wait for threads or real I/O)"
         ]
         error = DeadlockError("\n  ".join([f"deadlock at {format_time(self.now)}:", *waits]))
-        if callers:
-            self._interrupt(min(callers, key=self._rank), functools.partial(_raise, error))
-        else:
-            self._crash(error)
+        self._fail(callers, error)
         return True
 
     def close(self) -> None:
@@ -228,6 +229,44 @@ class Simulator:
                 task.killed = task.scope is not None
                 task.parked = False
                 reschedule(task.trio_task)
+
+    # Chores.
+
+    def _do_chores(self) -> None:
+        self._chores_at = self._seq + _STEPS_PER_CHORE
+        heap = self._heap
+        if len(heap) > self._compact_at:
+            # Timeouts that never expire would otherwise pile up without bound.
+            heap[:] = [entry for entry in heap if entry[3].seq == entry[2]]
+            heapq.heapify(heap)
+            self._compact_at = 2 * len(heap) + 64
+        if self.hangs.is_stuck(self._seq, self.now):
+            self.call_later(0, self._report_livelock)
+
+    def _report_livelock(self) -> None:
+        hangs, waiting = self.hangs, self.waiting()
+        callers = [task for task in waiting if task.scope is None]
+        # A model task that waits with a time limit is polling.
+        wanted = callers or hangs.polled or any(task.seq for task in waiting)
+        # Whatever was set this long ago and has not come yet is no part of the loop.
+        old = self._seq - hangs.patience // 2
+        due = [when for when, _, seq, item in self._heap if item.seq == seq < old]
+        due.append(self._clock.standing_deadline(hangs.patience // 64))
+        if wanted and min(due) > self.now + HOPE:
+            title = (
+                f"livelock at {format_time(self.now)}: for {format_time(self.now - hangs.since)} "
+                "only polls and timers have run (host.livelock_steps):"
+            )
+            waits = hangs.explain(*filter(None, [hangs.polled]))
+            callers = callers or [task for task in self._tasks.values() if task.scope is None]
+            self._fail(callers, LivelockError("\n  ".join([title, *waits])))
+        hangs.restart(self._seq, self.now)
+
+    def _fail(self, callers: list[Task], error: DeadlockError) -> None:
+        if callers:
+            self._interrupt(min(callers, key=self._rank), functools.partial(_raise, error))
+        else:
+            self._crash(error)
 
     # Hand-off.
 

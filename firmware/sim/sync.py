@@ -62,6 +62,10 @@ class Mutex:
         return self._line[0] if self._line else None
 
     @property
+    def blockers(self) -> list[object]:
+        return [self.owner]
+
+    @property
     def contended(self) -> bool:
         return len(self._line) > 1
 

@@ -43,7 +43,7 @@ class Task:
         self.seq = 0
         """Which heap entry may wake it. Any other entry for it is stale."""
         self.why: object = None
-        """What it waits for, if that is more than time. Only `str` is ever called on it."""
+        """What it waits for, if more than time. Reports read its `str`, and any `blockers`."""
         self.latency = 0
         self.parked = False
         self.killed = False

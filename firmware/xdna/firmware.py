@@ -93,6 +93,17 @@ class Firmware:
         for partition in self.partitions:
             partition.halt()
 
+    @property
+    def progress(self) -> object:
+        working = not self._crashed and any(each.working for each in self.partitions)
+        return self.bus.sim.now if working else None
+
+    def explain(self, context: str) -> list[str]:
+        if self._crashed:
+            return ["the firmware has crashed"]
+        found = (each for each in self.contexts.values() if each.name == context and each.chains)
+        return [line for each in found for line in each.partition.explain(each)]
+
     def destroy_context(self, context: Context) -> None:
         del self.contexts[context.id]
         context.partition.remove(context)

@@ -56,6 +56,11 @@ class Partition:
         """How long the present turn has lasted."""
         return self._sim.now - self._turn_start if self.running else 0
 
+    @property
+    def working(self) -> bool:
+        """Its task has nothing to wait for but time, for as long as the tiles are active."""
+        return self.running is not None and self._task.why is None
+
     def add(self, context: Context) -> None:
         self.contexts.append(context)
         if self._trace.on:

@@ -69,6 +69,10 @@ class PollTable:
     def watch_fence(self, fence: Fence) -> None:
         self.watch(fence, fence.callbacks)
 
+    @property
+    def blockers(self) -> list[Fence]:
+        return self.fences()
+
     def fences(self) -> list[Fence]:
         return [what for what in self._watched if isinstance(what, Fence)]
 

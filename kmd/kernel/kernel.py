@@ -23,6 +23,7 @@ from accelemu.kmd.kernel.simple_files import NullFile, TextFile
 from accelemu.kmd.sched import SchedModule
 from accelemu.uapi.clock import NS, SEC, format_time
 from accelemu.uapi.errors import did_you_mean
+from accelemu.uapi.trace.fault import CoreDump
 from accelemu.uapi.trace.kernel import DriverLog, Uevent
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 _FDINFO = re.compile(r"/proc/(self|\d{1,9})/fdinfo/(\d{1,9})")
 _LOG_LINES = 10_000
+_COREDUMPS = 100
 
 IoctlWatcher: TypeAlias = Callable[[Process, int, File, int, int], AbstractContextManager[None]]
 """Surrounds each ioctl, as a tracer does. It gets the caller, descriptor, file, request and arg."""
@@ -67,7 +69,10 @@ class Kernel:
         self.uevents: deque[Uevent] = deque(maxlen=_LOG_LINES)
         self.ioctl_watcher: IoctlWatcher | None = None
         self._counters: dict[str, Iterator[int]] = {}
+        self.coredumps: deque[str] = deque(maxlen=_COREDUMPS)
         sim.faults.owner_of = self.owner_of
+        sim.hangs.patience = host.livelock_steps
+        sim.hangs.meters.append(lambda: (self.fences.made, len(self.fences.pending)))
 
     def next_id(self, kind: str, first: int = 1) -> int:
         """A number that no other thing of this kind in the machine has had."""
@@ -114,6 +119,13 @@ class Kernel:
         self.uevents.append(event)
         if self.trace.on:
             self.trace.emit(event)
+
+    def coredump(self, device: str, what: object, job: int = 0) -> None:
+        """Keep the explanation of a timeout, as devcoredump does. Call it before any recovery."""
+        title = f"timeout on {device} at {format_time(self.sim.now)}, waiting for {what}:"
+        self.coredumps.append(text := "\n  ".join([title, *self.sim.hangs.explain(what)]))
+        if self.trace.on:
+            self.trace.emit(CoreDump(device, job, text))
 
     def allocated(self) -> dict[str, int]:
         """Live objects by class, pending fences and bytes of RAM, leaving out zeros.

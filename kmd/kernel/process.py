@@ -14,6 +14,7 @@ import struct
 from collections import abc
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+import attrs
 import trio
 
 from accelemu.firmware.platform.ram import page_align
@@ -164,6 +165,8 @@ class Process:
                     if fd >= 0 and (found := self._poll(fd, events | POLLERR | POLLHUP, table))
                 }
                 if ready or (deadline is not None and deadline <= self._sim.now):
+                    if not ready:
+                        self._sim.hangs.polled = Poll(self, "descriptors", table.fences())
                     return ready
                 await self.sleep_on_fences(table.queue, table, deadline, table.fences())
         finally:
@@ -234,6 +237,9 @@ class Process:
         self._sim.spawn(f"the exit of {self}", self.kill)
 
     # For the kernel's code.
+
+    def open_files(self) -> list[File]:
+        return [file for _, file in self._files.items()]
 
     def has_fd(self, fd: int) -> bool:
         return fd in self._files
@@ -351,9 +357,25 @@ class Process:
                 self.trace.emit(ProcessExit(self.pid, int(killed)))
 
 
+@attrs.frozen(eq=False)
+class Poll:
+    """A question whose answer was "not yet", kept in case it turns out to be a livelock."""
+
+    process: Process
+    what: object
+    blockers: abc.Sequence[object]
+
+    def __str__(self) -> str:
+        return f"{self.process} keeps polling {self.what}"
+
+
 class _Blocked(NamedTuple):
     process: Process
     why: object
+
+    @property
+    def blockers(self) -> list[object]:
+        return [self.why]
 
     def __str__(self) -> str:
         return f"{self.why}, in {self.process}"

@@ -53,6 +53,7 @@ class Recovery:
         else:
             ring.kick()
             return TimeoutStatus.NO_HANG
+        device.kernel.coredump(device.name, job, job.id)
         ring.in_flight[0][1].set_error(errno.ETIMEDOUT)
         await self._recover(ring, job.queue, job.id, reason)
         return TimeoutStatus.ENODEV if device.dead else TimeoutStatus.RESET
@@ -65,6 +66,8 @@ class Recovery:
         try:
             if queue.context in self._device.queues and not queue.group.state:
                 job_id = self._device.mailbox.report(queue.context).job_id
+                stuck = ring.in_flight[0][2] if ring.in_flight else f"ring {ring.name}"
+                self._device.kernel.coredump(self._device.name, stuck, job_id)
                 await self._recover(ring, queue, job_id, "would not be preempted")
         finally:
             self.lock.release(owner)

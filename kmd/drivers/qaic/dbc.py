@@ -66,7 +66,10 @@ class Submission(NamedTuple):
 class Run:
     """One execution of a buffer. It holds a reference until every slice has been answered."""
 
-    def __init__(self, slicing: Slicing, req_id: int, level_before: int, last: int) -> None:
+    def __init__(
+        self, dbc: Dbc, slicing: Slicing, req_id: int, level_before: int, last: int
+    ) -> None:
+        self.blockers = [(dbc.device.name, dbc.context)]
         self.buffer: QaicBuffer = slicing.buffer.get()
         self.req_id = req_id
         self.level_before = level_before
@@ -74,6 +77,7 @@ class Run:
         """The number of its last element, counting from the DBC's activation."""
         self.unanswered = len(slicing.slices)
         self.pending = True
+        self.overdue = False
         self.error = 0
         self.submitted = self.processed = self.buffer.kernel.sim.now
         self.ended = WaitQueue(self.buffer.kernel.sim)
@@ -177,7 +181,7 @@ class Dbc:
 
     def _start(self, slicing: Slicing, handle: int, req_id: int, level: int, count: int) -> None:
         self._sent += count
-        slicing.buffer.run = run = Run(slicing, req_id, level, self._sent)
+        slicing.buffer.run = run = Run(self, slicing, req_id, level, self._sent)
         slicing.buffer.sync_for_device()
         self._runs.append(run)
         if self._sim.trace.on:

@@ -66,6 +66,9 @@ class QaicFile(DrmFile):
         deadline = self.kernel.sim.now + timeout_ms * MS
         while run.pending:
             if not await caller.sleep_on(run.ended, run, deadline):
+                if not run.overdue:
+                    run.overdue = True
+                    self.kernel.coredump(self.device.name, run)
                 raise OSError(errno.ETIMEDOUT, f"waited {timeout_ms} ms for {run}")
         if run.error == errno.EPIPE:
             raise OSError(errno.EPIPE, f"the workload on {dbc} crashed")
