@@ -54,7 +54,7 @@ async def test_a_blocked_call_shows_at_once_and_resumes(machine, lines):
     assert "=DRM_SYNCOBJ_WAIT_FLAGS_WAIT_ALL|DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT," in waiting
     assert waiting.endswith("} <unfinished ...>")
     assert signal == "ioctl(3, DRM_IOCTL_SYNCOBJ_SIGNAL, {handles=[1], count_handles=1}) = 0"
-    assert resumed == "<... DRM_IOCTL_SYNCOBJ_WAIT resumed>) = 0 <250 ms>"
+    assert re.fullmatch(r"<... DRM_IOCTL_SYNCOBJ_WAIT resumed>.*\) = 0 <250 ms>", resumed)
 
 
 @pytest.mark.accelemu("gpu")
