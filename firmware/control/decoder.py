@@ -19,6 +19,8 @@ from accelemu.uapi.structs import abi
 _CLASSES = {opcode: cls for cls, opcode in OPCODES.items()}
 _OPENERS = (packets.Loop, packets.While, packets.If, packets.Fork)
 _ISSUE_WORDS = 2
+_LONGEST_RUN = 100
+"""Of ALU packets compiled together. It bounds how far a number can grow before it is wrapped."""
 
 
 class Instruction:
@@ -117,7 +119,8 @@ def _place(
     elif isinstance(packet, packets.Alu) and not 0 <= packet.op < len(packets.AluOp):
         raise Fault(f"unknown ALU operation {packet.op}")
     else:
-        if body and isinstance(body[-1].packet, packets.Alu):
+        last = body[-1] if body else None
+        if last and isinstance(last.packet, packets.Alu) and len(last.arithmetic) < _LONGEST_RUN:
             alu = body.pop()
             instruction.arithmetic = alu.arithmetic
             instruction.arithmetic.append(alu.operands)

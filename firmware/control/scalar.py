@@ -5,7 +5,7 @@ one by one they cost more than the rest of the command; as one function they cos
 The source is made of this module's templates and of integers that the decoder has checked.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accelemu.uapi.cmd.encoding import fields
@@ -14,13 +14,11 @@ from accelemu.uapi.cmd.tiles import Tile
 
 _SIGN = 1 << 63
 
-_WRAPPING = {
+_EXPRESSIONS = {
     AluOp.ADD: "{} + {}",
     AluOp.SUB: "{} - {}",
     AluOp.MUL: "{} * {}",
     AluOp.DIV: "{} // {}",
-}
-_IN_RANGE = {
     AluOp.MOD: "{} % {}",
     AluOp.MIN: "{0} if {0} < {1} else {1}",
     AluOp.MAX: "{0} if {0} > {1} else {1}",
@@ -63,7 +61,7 @@ def compile_step(arithmetic: Sequence[Operands], operands: Operands) -> Callable
         "packet": packet,
         "cls": type(packet),
     }
-    lines = [line for alu in arithmetic for line in _statements(alu)]
+    lines = list(_statements(arithmetic))
     values = []
     for index, field in enumerate(fields(type(packet))):
         words = ", ".join(operands.source(field.start, field.stop))
@@ -83,14 +81,31 @@ def compile_step(arithmetic: Sequence[Operands], operands: Operands) -> Callable
     return names["step"]  # type: ignore[return-value]
 
 
-def _statements(alu: Operands) -> list[str]:
-    op, result = AluOp(alu.words[0]), f"r[{alu.words[1]:d}]"
-    if op in _IN_RANGE:
-        return [f"{result} = {_IN_RANGE[op].format(*alu.source(2, 4))}"]
-    return [
-        f"v = {_WRAPPING[op].format(*alu.source(2, 4))}",
-        f"{result} = v if {-_SIGN} <= v < {_SIGN} else wrap(v)",
-    ]
+def _statements(arithmetic: Sequence[Operands]) -> Iterator[str]:
+    """Only results that something looks at are wrapped: sums and products may wrap late."""
+    unwrapped: set[int] = set()
+
+    def wrap(registers: Iterable[int]) -> Iterator[str]:
+        for register in sorted(unwrapped.intersection(registers)):
+            unwrapped.remove(register)
+            name = f"r[{register:d}]"
+            yield f"if not {-_SIGN} <= {name} < {_SIGN}: {name} = wrap({name})"
+
+    for alu in arithmetic:
+        op, result = AluOp(alu.words[0]), alu.words[1]
+        operands = list(alu.registers.values())
+        if op not in (AluOp.ADD, AluOp.SUB) and (op != AluOp.MUL or len(operands) > 1):
+            yield from wrap(operands)
+        yield f"r[{result:d}] = {_EXPRESSIONS[op].format(*alu.source(2, 4))}"
+        unwrapped.discard(result)
+        if op in (AluOp.ADD, AluOp.SUB, AluOp.MUL) or (op == AluOp.DIV and _may_negate(alu)):
+            unwrapped.add(result)
+    yield from wrap(set(unwrapped))
+
+
+def _may_negate(division: Operands) -> bool:
+    """Dividing the most negative number by -1 is the one way for a quotient to overflow."""
+    return 3 in division.registers or division.words[3] == -1
 
 
 def _wrap(value: int) -> int:

@@ -1,5 +1,6 @@
 """What the control streams of one device share, whatever its family."""
 
+import bisect
 import functools
 from collections.abc import Awaitable, Callable, Mapping
 from typing import ClassVar, TypeAlias
@@ -41,25 +42,32 @@ class BootOptions:
 class SkippedOutputs:
     """The ranges that a timing-only run has left unwritten, so that it never steers by them."""
 
+    _MAX_RECENT = 1 << 14
+
     def __init__(self) -> None:
-        self._spans: set[tuple[int, int]] = set()
-        self._merge_at = 1024
+        self._spans: list[tuple[int, int]] = []
+        """Disjoint, in order."""
+        self._recent: set[Region] = set()
 
     def add(self, region: Region) -> None:
-        address, row_bytes, rows, stride = region
-        self._spans.add((address, address + (rows - 1) * stride + row_bytes))
-        if len(self._spans) > self._merge_at:
-            merged: list[tuple[int, int]] = []
-            for start, end in sorted(self._spans):
-                if merged and start <= merged[-1][1]:
-                    start, end = merged[-1][0], max(end, merged.pop()[1])
-                merged.append((start, end))
-            self._spans = set(merged)
-            self._merge_at = 2 * len(merged) + 1024
+        self._recent.add(region)
+        if len(self._recent) > self._MAX_RECENT + len(self._spans):
+            self._merge()
 
     def touch(self, region: Region) -> bool:
-        low, high = region.address, region.address + region.span
-        return any(start < high and low < end for start, end in self._spans)
+        if self._recent:
+            self._merge()
+        after = bisect.bisect_left(self._spans, (region.address + region.span,))
+        return after > 0 and self._spans[after - 1][1] > region.address
+
+    def _merge(self) -> None:
+        fresh = [(each.address, each.address + each.span) for each in self._recent if each.size]
+        spans, self._spans = sorted(self._spans + fresh), []
+        self._recent.clear()
+        for start, end in spans:
+            if self._spans and start <= self._spans[-1][1]:
+                start, end = self._spans[-1][0], max(end, self._spans.pop()[1])
+            self._spans.append((start, end))
 
 
 class ControlUnit:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
-from accelemu.firmware.engines.bandwidth import Pool
+from accelemu.firmware.engines.bandwidth import Pool, Transfer
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.platform.job_faults import disturb_engine
-from accelemu.firmware.sim import Simulator, WaitQueue
+from accelemu.firmware.sim import Simulator
 from accelemu.uapi.trace.engine import EngineAdd, EngineOp
 
 Demand: TypeAlias = tuple[Pool, int, float]
@@ -51,7 +51,12 @@ class Engine:
                 compute, latency = round(compute * factor), round(latency * factor)
                 demands = [(pool, size, rate / factor) for pool, size, rate in demands]
             if demands:
-                await _Transfers(sim, start + compute, latency).run(demands)
+                transfers = _Transfers(sim, demands, start + compute, latency)
+                try:
+                    await sim.park(transfers.task, None)
+                except BaseException:
+                    transfers.cancel()
+                    raise
             else:
                 await sim.sleep(compute + latency)
         finally:
@@ -70,27 +75,29 @@ class Engine:
 
 
 class _Transfers:
-    """Waits for transfers in several pools and for a time, with a single wake-up."""
+    """Wakes a task once, when its transfers in several pools have ended and a time has come."""
 
-    __slots__ = ("_ended", "_latency", "_left", "_not_before", "_sim")
+    __slots__ = ("_latency", "_left", "_not_before", "_sim", "_started", "task")
 
-    def __init__(self, sim: Simulator, not_before: int, latency: int) -> None:
+    def __init__(
+        self, sim: Simulator, demands: Iterable[Demand], not_before: int, latency: int
+    ) -> None:
+        self.task = sim.current()
         self._sim = sim
         self._not_before = not_before
         self._latency = latency
-        self._ended = WaitQueue(sim)
+        self._started: list[tuple[Pool, Transfer]] = []
+        for pool, size, rate in demands:
+            self._started.append((pool, pool.start(size, rate, self._done)))
+        self._left = len(self._started)
 
-    async def run(self, demands: Iterable[Demand]) -> None:
-        transfers = [(pool, pool.start(size, rate, self._done)) for pool, size, rate in demands]
-        self._left = len(transfers)
-        try:
-            await self._ended.wait(None)
-        finally:
-            if self._left:
-                for pool, transfer in transfers:
-                    pool.cancel(transfer)
+    def cancel(self) -> None:
+        for pool, transfer in self._started:
+            pool.cancel(transfer)
 
     def _done(self) -> None:
         self._left -= 1
-        if not self._left:
-            self._ended.wake_all(max(self._not_before - self._sim.now, 0) + self._latency)
+        if not (self._left or self.task.killed or self.task.raise_cancel):
+            left = self._not_before - self._sim.now
+            self._started.clear()  # Which also breaks the cycle through `_done`.
+            self._sim.wake(self.task, left + self._latency if left > 0 else self._latency)

@@ -60,16 +60,17 @@ class HtpContext(ControlContext):
         self.core.vtcm.end_batch()
 
     def complete(self, operation: Operation, port: Port) -> None:
-        if not self.unit.timing_only and operation.output.address > OFFSET_MASK:
-            for engine in self.units.engines:
-                if engine.running is not None:
-                    engine.running.keep_sources(operation, self.memory)
-        super().complete(operation, port)
-        if self.unit.timing_only and operation.ddr_bytes and port is self.cache:
+        if not self.unit.timing_only:
+            if operation.output.address > OFFSET_MASK:
+                for engine in self.units.engines:
+                    if engine.running is not None:
+                        engine.running.keep_sources(operation, self.memory)
+        elif operation.ddr_bytes and port is self.cache:
             # The cache must fill as it would with values, for flushes to take the same time.
             for region in operation.sources:
                 self.cache.hold(region, None, dirty=False)
             self.cache.hold(operation.output, None, dirty=True)
+        ControlContext.complete(self, operation, port)
 
     def wait_for(self, agent: str) -> str:
         if agent == self.units.hmx.name:

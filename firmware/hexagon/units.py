@@ -90,8 +90,8 @@ class Units:
     def run_hvx(self, thread: int, operation: Operation, origin: Origin) -> Awaitable[None]:
         command = operation.command
         if command.__class__ is Vector:
-            op, dst, rows, columns, a, _, _, _ = command
-            compute = self._vector_time(op, rows * columns, dst[1:3], a[1:3])
+            op, (_, dst, dst_layout, _), rows, columns, (_, source, layout, _), _, _, _ = command
+            compute = self._vector_time(op, rows * columns, dst, source, dst_layout == layout)
         else:
             compute = self._other_time(command)
         demands: list[Demand] = []
@@ -117,20 +117,17 @@ class Units:
         latency = round(descriptors * dma.start_ns * NS)
         return self.dma[thread].occupy(operation, origin, round(least), demands, latency)
 
-    def _time_vector(
-        self, op: int, elements: int, dst: tuple[int, int], source: tuple[int, int]
-    ) -> int:
-        """`dst` and `source` are each a type and a layout."""
+    def _time_vector(self, op: int, elements: int, dst: int, source: int, same_layout: bool) -> int:
         hvx = self.hvx_config
-        if source[0] in (DType.Q4_0, DType.Q8_0):
+        if source in (DType.Q4_0, DType.Q8_0):
             each = hvx.dequantise_cycles
-        elif op == VectorOp.MOVE and source != dst:
+        elif op == VectorOp.MOVE and not (source == dst and same_layout):
             each = hvx.convert_cycles
         elif op in TRANSCENDENTAL:
             each = hvx.exp_cycles
         else:
             each = hvx.divide_cycles if op in DIVISIONS else hvx.alu_cycles
-        width = max(ITEM_BYTES.get(source[0], 1), ITEM_BYTES.get(dst[0], 1))
+        width = max(ITEM_BYTES.get(source, 1), ITEM_BYTES.get(dst, 1))
         return round(-(-elements * width // _VECTOR_BYTES) * each * self.cycle)
 
     def _other_time(self, command: Matmul | Copy | Gather) -> int:
@@ -151,6 +148,11 @@ def for_hmx(command: object) -> Matmul:
     """`command` as HMX runs it, on whole tiles, or a `Fault` if it cannot (TILE-1 to TILE-3)."""
     if not isinstance(command, Matmul):
         raise Fault(f"HMX runs only Matmul commands, not {type(command).__name__}")
+    return _on_whole_tiles(command)
+
+
+@functools.lru_cache(64)
+def _on_whole_tiles(command: Matmul) -> Matmul:
     dst, a, b, m, n, k, *_ = command
     for name, tile in zip(command._fields, command, strict=True):
         if name in ("m", "n", "k") or not tile.dtype:

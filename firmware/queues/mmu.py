@@ -72,7 +72,9 @@ class Mmu:
 
     def check(self, address: int, size: int, access: str) -> None:
         start, end, pte, _ = self._last
-        if not (start <= address and address + size <= end and pte & _NEEDS[access]):
+        if size and not start <= address < end:
+            start, end, pte, _ = self._translate(address, access)
+        if not (address + size <= end and pte & _NEEDS[access]):
             for _piece in self._pieces(address, size, access):
                 pass
 

@@ -103,12 +103,14 @@ def spread(
 def run_spread(cb: HexagonBuilder, threads: int, command: Vector, most: tuple[int, int]) -> None:
     """Run an elementwise command on all threads, cut along the longer side of its `most` shape."""
     by_rows = most[0] >= most[1]
-    extent = command.rows if by_rows else command.columns
-    with spread(cb, threads, extent, max(most)) as (first, count):
-        corner = (first, 0) if by_rows else (0, first)
-        rows, columns = (count, command.columns) if by_rows else (command.rows, count)
-        dst, a, b = (t.at(*corner) if t.dtype else t for t in (command.dst, command.a, command.b))
-        cb.run(Vector(command.op, dst, rows, columns, a, b, command.scalar))
+    with cb.scope():  # What the threads have in common is computed once, before the fork.
+        rows, columns = cb.let(command.rows), cb.let(command.columns)
+        tiles = [t._replace(address=cb.let(t.address)) for t in (command.dst, command.a, command.b)]
+        with spread(cb, threads, rows if by_rows else columns, max(most)) as (first, count):
+            corner = (first, 0) if by_rows else (0, first)
+            shape = (count, columns) if by_rows else (rows, count)
+            dst, a, b = (tile.at(*corner) if tile.dtype else tile for tile in tiles)
+            cb.run(Vector(command.op, dst, *shape, a, b, command.scalar))
 
 
 @contextlib.contextmanager
