@@ -123,6 +123,14 @@ class Ram:
             return None
         return pages.data[address - pages.address : address - pages.address + size]
 
+    def locate(self, data: Bytes) -> tuple[int, int] | None:
+        """The memfd and offset at which a real process can map a view, if it is of this memory."""
+        for slab in self._slabs:
+            offset = data.ctypes.data - slab.data.ctypes.data
+            if 0 <= offset < len(slab.data):
+                return slab.fd, offset
+        return None
+
     def close(self) -> None:
         """Power off. Views that users still hold keep their contents."""
         for slab in self._slabs:

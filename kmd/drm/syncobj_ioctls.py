@@ -13,7 +13,6 @@ from accelemu.kmd.kernel import Ioctl, Process
 from accelemu.kmd.kernel.process import Poll
 from accelemu.kmd.kernel.simple_files import EventFd
 from accelemu.uapi import abi
-from accelemu.uapi.clock import NS
 
 ALL: int = abi.DRM_SYNCOBJ_WAIT_FLAGS_WAIT_ALL
 FOR_SUBMIT: int = abi.DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT
@@ -153,8 +152,9 @@ async def _wait(
         missing = waiter.fences.index(None)
         what = syncobjs[missing].describe(points[missing])
         raise OSError(errno.EINVAL, f"nothing has been submitted to {what}; see WAIT_FOR_SUBMIT")
-    timeout = None if args.timeout_nsec >= _FOREVER_NS else args.timeout_nsec * NS
-    hint = args.deadline_nsec * NS if flags & DEADLINE else None
+    virtual = caller.kernel.from_monotonic
+    timeout = None if args.timeout_nsec >= _FOREVER_NS else virtual(args.timeout_nsec)
+    hint = virtual(args.deadline_nsec) if flags & DEADLINE else None
     args.first_signaled = await waiter.run(caller, timeout, hint)
 
 

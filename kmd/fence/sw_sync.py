@@ -14,7 +14,6 @@ from accelemu.kmd.fence.sync_file import export_fence, import_fence
 from accelemu.kmd.kernel import File, Ioctl, Kernel, Process
 from accelemu.kmd.kernel.file import by_request
 from accelemu.uapi import abi
-from accelemu.uapi.clock import NS
 
 _PATHS = ("/dev/sw_sync", "/sys/kernel/debug/sync/sw_sync")
 
@@ -58,7 +57,7 @@ class SwSyncFile(File):
             raise OSError(errno.EINVAL, f"{fence} is not from sw_sync")
         if fence.deadline is None:
             raise OSError(errno.ENOENT, f"{fence} has no deadline")
-        args.deadline_ns = fence.deadline // NS
+        args.deadline_ns = self.kernel.to_monotonic(fence.deadline)
 
     ioctls = by_request(
         Ioctl(abi.SW_SYNC_IOC_CREATE_FENCE, _create_fence),

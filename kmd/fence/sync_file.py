@@ -8,7 +8,6 @@ from accelemu.kmd.fence.dma_fence import Fence
 from accelemu.kmd.kernel import File, Ioctl, Kernel, PollTable, Process
 from accelemu.kmd.kernel.file import POLLIN, by_request, c_string
 from accelemu.uapi import abi
-from accelemu.uapi.clock import NS
 
 
 class SyncFile(File):
@@ -48,7 +47,8 @@ class SyncFile(File):
         else:
             # With a list, the status is that of the first part that has not succeeded.
             args.status = next((part.status for part in parts if part.status <= 0), 1)
-            caller.copy_to_user(args.sync_fence_info, b"".join(map(_fence_info, parts)))
+            infos = [_fence_info(self.kernel, part) for part in parts]
+            caller.copy_to_user(args.sync_fence_info, b"".join(infos))
         name = self._name or "{}-{}{}-{}".format(*fence.names, fence.context, fence.seqno)
         args.name = _name(name)
         args.num_fences = len(parts)
@@ -56,7 +56,7 @@ class SyncFile(File):
     def _set_deadline(self, caller: Process, args: Any) -> None:
         if args.pad:
             raise OSError(errno.EINVAL, "pad must be 0")
-        self.fence.set_deadline(args.deadline_ns * NS)
+        self.fence.set_deadline(self.kernel.from_monotonic(args.deadline_ns))
 
     ioctls = by_request(
         Ioctl(abi.SYNC_IOC_MERGE, _merge),
@@ -79,13 +79,13 @@ def _name(text: str) -> bytes:
     return text.encode("latin-1", "replace")[:31].ljust(32, b"\0")
 
 
-def _fence_info(fence: Fence) -> bytes:
+def _fence_info(kernel: Kernel, fence: Fence) -> bytes:
     driver, timeline = fence.names
     return bytes(
         abi.sync_fence_info(
             obj_name=_name(timeline),
             driver_name=_name(driver),
             status=fence.status,
-            timestamp_ns=fence.timestamp // NS,
+            timestamp_ns=kernel.to_monotonic(fence.timestamp) if fence.signaled else 0,
         )
     )

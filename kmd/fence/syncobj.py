@@ -172,7 +172,7 @@ class SyncobjWait:
                 fence.set_deadline(hint)
         try:
             while not self._is_over(ready):
-                if timeout is not None and timeout <= caller.clock.now:
+                if timeout is not None and caller.has_passed(timeout):
                     caller.kernel.sim.hangs.polled = Poll(caller, str(self), self.blockers)
                     raise OSError(errno.ETIME, f"timed out waiting for {self}")
                 pending = [fence for fence in self.fences if fence and not self._is_ready(fence)]

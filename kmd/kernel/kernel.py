@@ -68,6 +68,8 @@ class Kernel:
         """The driver log, as `dmesg` prints it."""
         self.uevents: deque[Uevent] = deque(maxlen=_LOG_LINES)
         self.ioctl_watcher: IoctlWatcher | None = None
+        self.epoch_ns = 0
+        """What CLOCK_MONOTONIC reads at virtual time 0."""
         self._counters: dict[str, Iterator[int]] = {}
         self.coredumps: deque[str] = deque(maxlen=_COREDUMPS)
         sim.faults.owner_of = self.owner_of
@@ -84,6 +86,13 @@ class Kernel:
         """Who made the hardware context that a device's firmware knows by this name."""
         owners = (device.context_owners() for device in self.devices if device.name == dev)
         return next(owners, {}).get(context)
+
+    def from_monotonic(self, ns: int) -> int:
+        """The virtual time of a CLOCK_MONOTONIC reading from userspace."""
+        return (ns - self.epoch_ns) * NS
+
+    def to_monotonic(self, time: int) -> int:
+        return time // NS + self.epoch_ns
 
     def open(self, caller: Process, path: str, flags: int) -> File:
         if path in self.nodes:

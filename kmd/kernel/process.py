@@ -40,6 +40,9 @@ F = TypeVar("F", bound=File)
 MAX_ARRAY = 1 << 20
 """Elements in one array that an ioctl points to."""
 
+ERESTARTSYS = 85
+"""Linux's ERESTART: the call has done nothing yet, and is to be made again. No user sees it."""
+
 _SEEK_MAX = 4
 _REQUEST_NAMES: dict[int, str] = {
     value: name for name, value in constants.items() if isinstance(value, Request)
@@ -49,11 +52,13 @@ _REQUEST_NAMES: dict[int, str] = {
 class Process:
     """`privileged` stands for all of root's capabilities."""
 
-    def __init__(self, kernel: Kernel, name: str, *, privileged: bool = False) -> None:
+    def __init__(
+        self, kernel: Kernel, name: str, *, privileged: bool = False, pid: int | None = None
+    ) -> None:
         self.kernel = kernel
         self.name = name
         self.privileged = privileged
-        self.pid = kernel.next_id("pid", 100)
+        self.pid = pid or kernel.next_id("pid", 100)
         self.clock = self._sim = kernel.sim
         self.trace = kernel.trace
         self.memory = AddressSpace()
@@ -112,9 +117,9 @@ class Process:
                     self._files.vfs_ioctl(fd, request, self.memory, address)
                 elif watcher := self.kernel.ioctl_watcher:
                     with watcher(self, fd, file, request & 0xFFFFFFFF, address):
-                        await file.ioctl(self, request & 0xFFFFFFFF, address)
+                        await self._dispatch(file, request & 0xFFFFFFFF, address)
                 else:
-                    await file.ioctl(self, request & 0xFFFFFFFF, address)
+                    await self._dispatch(file, request & 0xFFFFFFFF, address)
             finally:
                 self.memory.take_back(slots)
                 file.put()
@@ -124,7 +129,7 @@ class Process:
             failure.filename = _request_name(request)
             raise
         finally:
-            if self.trace.on:
+            if self.trace.on and error != ERESTARTSYS:
                 self.trace.emit(IoctlDone(self.pid, _request_name(request), start, error))
         return arg
 
@@ -272,6 +277,10 @@ class Process:
         layout = f"<{count}{code}"
         return struct.unpack(layout, self.copy_from_user(address, struct.calcsize(layout)))
 
+    def has_passed(self, deadline: int) -> bool:
+        """Whether the process's own clock has reached a deadline that it gave."""
+        return deadline <= self._sim.now
+
     async def sleep_on(self, queue: WaitQueue, why: object, deadline: int | None = None) -> bool:
         """Wait interruptibly: as `queue.wait`, with the wake-up cost, but EINTR after a signal."""
         signals, latency, faults = self._signals, self.kernel.wakeup_cost, self._sim.faults
@@ -319,6 +328,9 @@ class Process:
         if delay := sim.faults.delay("late-ioctl", process=self):
             await sim.sleep(delay)
 
+    def _dispatch(self, file: File, request: int, address: int) -> abc.Awaitable[None]:
+        return file.ioctl(self, request, address)
+
     def _gone(self) -> OSError:
         return OSError(errno.ESRCH, f"{self} has {'been killed' if self.killed else 'exited'}")
 
@@ -352,7 +364,8 @@ class Process:
             self.memory.unmap(0, TASK_SIZE)
             for file in self._files.drain():
                 file.put()
-            del self.kernel.processes[self.pid]
+            if self.kernel.processes.get(self.pid) is self:  # A real one keeps its pid at exec.
+                del self.kernel.processes[self.pid]
             if self.trace.on:
                 self.trace.emit(ProcessExit(self.pid, int(killed)))
 
