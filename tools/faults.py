@@ -97,6 +97,12 @@ def arm(kernel: Kernel, injections: Iterable[Injection]) -> None:
             sim.faults.arm(injection)
 
 
+def kinds_on(kernel: Kernel) -> list[str]:
+    """The kinds that can happen on this machine."""
+    drivers = {device.driver for device in kernel.devices}
+    return [name for name, kind in KINDS.items() if not kind.drivers or drivers & {*kind.drivers}]
+
+
 def format_duration(ps: int) -> str:
     """Exactly, as a fault takes it."""
     return next(f"{ps // unit}{name}" for name, unit in _UNITS.items() if ps % unit == 0)

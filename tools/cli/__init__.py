@@ -17,6 +17,7 @@ COMMANDS = {
     "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
     "top": "Watch the clients, partitions and engines of a served machine.",
     "xclbin": "Package an XDNA program for XRT.",
+    "explore": "Search schedules and faults for a run of a script that fails.",
     "conform": "Hold a driver to Linux's behaviour.",
     "bench": "Measure the emulator's own speed and memory against its targets.",
 }

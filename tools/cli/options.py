@@ -1,7 +1,7 @@
 """Options that mean the same in every subcommand, and the parsing of their values."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -44,6 +44,13 @@ check_option = click.option(
     "--check", is_flag=True, help="Report races and other misuse, whatever the timing."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def pairs_option(flag: str, name: str, metavar: str, help_: str) -> Callable[[Any], Any]:
+    def parse(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
+        return parse_pairs(flag, items)
+
+    return click.option(flag, name, multiple=True, metavar=metavar, callback=parse, help=help_)
 
 
 def parse_pairs(option: str, items: Iterable[str]) -> dict[str, str]:

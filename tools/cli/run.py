@@ -1,32 +1,31 @@
 """`accelemu run`: a workload or a user's script on a freshly booted machine."""
 
 import contextlib
-import functools
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 import numpy as np
-import trio
 
 from accelemu.firmware.profile import Value
-from accelemu.firmware.sim import DeadlockError, VirtualClock
+from accelemu.firmware.sim import DeadlockError
+from accelemu.firmware.sim.faults import Injection
 from accelemu.tools.cli import options
 from accelemu.tools.machine import load_profiles, open_machine
 from accelemu.tools.run import report
 from accelemu.tools.run.activity import Activity
 from accelemu.tools.run.arrays import check_writable, load_array, save_arrays
-from accelemu.tools.run.parameters import bind_parameters, parameters_of
+from accelemu.tools.run.parameters import parameters_of
 from accelemu.tools.run.request import Outcome, Request
-from accelemu.tools.run.script import line_in, load_script, outcome_of, script_traceback
+from accelemu.tools.run.script import line_in
+from accelemu.tools.run.seeded import run_seeded
+from accelemu.tools.run.target import Body, describe_error, load_body, only_error
 from accelemu.tools.workloads import load_workload, workload_names
-from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.errors import InputError
 from accelemu.umd import JobError
-
-Body = Callable[[Request], Awaitable[Outcome]]
 
 
 class _RunCommand(click.Command):
@@ -35,21 +34,17 @@ class _RunCommand(click.Command):
             formatter.write_dl([(name, _describe(name)) for name in workload_names()])
 
 
-def _pairs(flag: str, name: str, metavar: str, help_: str) -> Callable[[Any], Any]:
-    def parse(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
-        return options.parse_pairs(flag, items)
-
-    return click.option(flag, name, multiple=True, metavar=metavar, callback=parse, help=help_)
-
-
 @click.command("run", cls=_RunCommand)
 @click.argument("target", metavar="WORKLOAD|SCRIPT.py|CAPTURE")
-@_pairs("-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main.")
-@_pairs("--in", "inputs", "NAME=FILE.npy", "An input array.")
-@_pairs("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
+@options.pairs_option(
+    "-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main."
+)
+@options.pairs_option("--in", "inputs", "NAME=FILE.npy", "An input array.")
+@options.pairs_option("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
 @click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace.")
 @click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
 @options.check_option
+@options.fault_option
 @options.device_option
 @options.set_option
 @options.seed_option
@@ -62,6 +57,7 @@ def command(
     trace: Path | None,
     timing_only: bool,
     check: bool,
+    faults: tuple[str, ...],
     devices: tuple[str, ...],
     overrides: dict[str, Value],
     seed: int,
@@ -75,13 +71,15 @@ def command(
     if _is_capture(target):
         from accelemu.tools.cli.whatif import run_capture
 
-        if inputs or outputs or devices or overrides or check:
-            raise InputError(f"{target}: a replay takes no --in, --out, --check, --device or --set")
+        if inputs or outputs or devices or overrides or check or faults:
+            raise InputError(
+                f"{target}: a replay takes no --in, --out, --check, --fault, --device or --set"
+            )
         values = options.parse_values("-p", map("=".join, parameters.items()))
         run_capture(Path(target), values, trace, seed, as_json)
         return
     profiles = load_profiles(devices, overrides)
-    _check_paths([target, *devices, *inputs.values()], outputs, trace, timing_only)
+    _check_paths([target, *devices, *faults, *inputs.values()], outputs, trace, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
 
@@ -92,20 +90,23 @@ def command(
             trace=trace,
             timing_only=timing_only,
             check=check,
+            faults=faults,
             sinks=[activity],
         ) as machine:
             if check:
                 activity.checked = machine
-            return await body(Request(machine, activity, arrays, np.random.default_rng(seed)))
+            outcome = await body(Request(machine, activity, arrays, np.random.default_rng(seed)))
+            _note_idle_faults(machine.faults)
+            return outcome
 
     try:
         # With --json, whatever a script prints must stay out of the document.
         with (
             contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-            _load(target, parameters, inputs, outputs) as body,
+            load_body(target, parameters, inputs, outputs) as body,
         ):
             arrays = {name: load_array(name, Path(path)) for name, path in inputs.items()}
-            outcome = trio.run(boot, body, arrays, clock=VirtualClock())
+            outcome = run_seeded(lambda: boot(body, arrays), seed)
     except Exception as error:
         message = _explain(error, Path(target))
         if as_json:
@@ -114,7 +115,7 @@ def command(
             )
         elif activity.checked and activity.findings:
             click.echo(report.findings_text(activity))
-        _fail(message)
+        _fail("\n\n".join([message, *activity.coredumps[-1:]]))
 
     for name in outputs.keys() - outcome.outputs.keys():
         raise InputError(f"--out {name}: {target} returned no array of that name")
@@ -139,31 +140,6 @@ def _is_capture(target: str) -> bool:
     return bool(path.suffix) or path.exists()
 
 
-@contextlib.contextmanager
-def _load(
-    target: str, parameters: dict[str, str], inputs: Mapping[str, str], outputs: Mapping[str, str]
-) -> Iterator[Body]:
-    if target.lower().endswith(".py"):
-        with load_script(Path(target)) as main:
-            arguments = bind_parameters(main, parameters, target, inputs)
-
-            async def body(request: Request) -> Outcome:
-                return outcome_of(await main(request.machine, **arguments, **request.inputs))
-
-            yield body
-        return
-    if target not in workload_names():
-        raise InputError(f"unknown workload '{target}'; {did_you_mean(target, workload_names())}")
-    workload = load_workload(target)
-    for flag, given, kind in (("--in", inputs, "INPUTS"), ("--out", outputs, "OUTPUTS")):
-        known = getattr(workload, kind, ())
-        for name in given:
-            if name not in known:
-                hint = did_you_mean(name, known)
-                raise InputError(f"{flag} {name}: {target} has no such array; {hint}")
-    yield functools.partial(workload.run, **bind_parameters(workload.run, parameters, target))
-
-
 def _check_paths(
     sources: list[str], outputs: Mapping[str, str], trace: Path | None, timing_only: bool
 ) -> None:
@@ -181,20 +157,22 @@ def _check_paths(
 
 def _explain(error: Exception, script: Path) -> str:
     """The message for a failed run. Bad input and our own bugs are raised again."""
-    leaf = error
-    while isinstance(leaf, ExceptionGroup) and len(leaf.exceptions) == 1:
-        leaf = leaf.exceptions[0]
+    leaf = only_error(error)
     if isinstance(leaf, InputError):
         raise InputError(f"{line_in(script, leaf)}{leaf}") from None
-    if isinstance(leaf, JobError | DeadlockError):
-        return f"{line_in(script, leaf)}{leaf}"
-    if script.suffix.lower() == ".py":
-        return f"{script} failed:\n{script_traceback(script, error).rstrip()}"
+    if script.suffix.lower() == ".py" or isinstance(leaf, JobError | DeadlockError | OSError):
+        return describe_error(error, script)
     if isinstance(leaf, MemoryError):
         raise InputError(f"this is too large for the memory of this computer: {leaf}") from None
-    if isinstance(leaf, OSError):
-        return f"a system call failed: {leaf}"
     raise error
+
+
+def _note_idle_faults(faults: list[Injection]) -> None:
+    for fault in faults:
+        if not fault.struck:
+            click.echo(
+                f"accelemu: fault {fault} never struck (occasions: {fault.seen:,})", err=True
+            )
 
 
 def _fail(message: str) -> NoReturn:

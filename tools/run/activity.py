@@ -9,7 +9,9 @@ import attrs
 from accelemu.tools.check.findings import Finding
 from accelemu.tools.machine import Machine
 from accelemu.tools.trace.gantt import Lane
+from accelemu.uapi.clock import format_time
 from accelemu.uapi.trace.engine import EngineAdd, EngineOp, Misuse
+from accelemu.uapi.trace.fault import CoreDump, FaultInjected
 from accelemu.uapi.trace.kernel import IoctlDone
 from accelemu.uapi.trace.queue import JobEnd, JobFault, JobHang, JobStart
 from accelemu.uapi.trace.runtime import Launch
@@ -46,6 +48,9 @@ class Activity:
         """The machine, if it has a checker."""
         self._misuses: dict[tuple[str, str], Finding] = {}
         self.failures: list[str] = []
+        self.faults: list[str] = []
+        """The first few injected faults that struck."""
+        self.coredumps: list[str] = []
         self._engines: dict[tuple[str, str], _EngineRecord] = {}
         self._uncounted: Counter[_EngineRecord] = Counter()
         """Busy time since a job last ended. Transfers after the last one are no device time."""
@@ -59,6 +64,8 @@ class Activity:
             JobEnd: self._job_end,
             JobFault: self._failure,
             JobHang: self._failure,
+            FaultInjected: self._fault,
+            CoreDump: self._coredump,
             IoctlDone: self._ioctl,
             Launch: self._launch,
             Misuse: self._misuse,
@@ -142,6 +149,15 @@ class Activity:
             verb = "faulted" if isinstance(event, JobFault) else "hung"
             job = f"job {event.job} "
             self.failures.append(f"{job}{verb}: {event.message.removeprefix(job)}")
+
+    def _fault(self, time: int, event: FaultInjected) -> None:
+        if len(self.faults) < _KEPT_JOBS:
+            where = " ".join(filter(None, (event.dev, event.target))) or "the host"
+            self.faults.append(f"{event.fault} struck {where} at {format_time(time)}")
+
+    def _coredump(self, _: int, event: CoreDump) -> None:
+        if len(self.coredumps) < _KEPT_JOBS:
+            self.coredumps.append(event.text)
 
     def _ioctl(self, time: int, event: IoctlDone) -> None:
         if "WAIT" in event.name:

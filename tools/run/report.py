@@ -25,6 +25,8 @@ def as_document(activity: Activity, outcome: Outcome) -> dict[str, Any]:
         "findings": [attrs.asdict(finding) for finding in activity.findings],
         "jobs": activity.job_count,
         "failed_jobs": activity.failures,
+        "faults": activity.faults,
+        "coredumps": activity.coredumps,
         **outcome.details,
     }
 
@@ -39,6 +41,7 @@ def as_text(title: str, activity: Activity, outcome: Outcome, width: int) -> str
             timeline(activity, activity.first_start, activity.device_time, width),
         ]
     rows = [("failed", failure.replace("\n", "; ")) for failure in activity.failures[:_MAX_NAMES]]
+    rows += [("injected", fault) for fault in activity.faults[:_MAX_NAMES]]
     if findings := activity.findings:
         parts.append(findings_text(activity))
     if findings or activity.checked:

@@ -1,0 +1,61 @@
+"""What `run` and `explore` are pointed at: loading it, and putting its failure into words."""
+
+import contextlib
+import functools
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from pathlib import Path
+
+from accelemu.firmware.sim import DeadlockError
+from accelemu.tools.run.parameters import bind_parameters
+from accelemu.tools.run.request import Outcome, Request
+from accelemu.tools.run.script import line_in, load_script, outcome_of, script_traceback
+from accelemu.tools.workloads import load_workload, workload_names
+from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.umd import JobError
+
+Body = Callable[[Request], Awaitable[Outcome]]
+
+
+@contextlib.contextmanager
+def load_body(
+    target: str,
+    parameters: Mapping[str, str],
+    inputs: Collection[str] = (),
+    outputs: Collection[str] = (),
+) -> Iterator[Body]:
+    """`inputs` and `outputs` are the names of the arrays that it will be given and asked for."""
+    if target.lower().endswith(".py"):
+        with load_script(Path(target)) as main:
+            arguments = bind_parameters(main, parameters, target, inputs)
+
+            async def body(request: Request) -> Outcome:
+                return outcome_of(await main(request.machine, **arguments, **request.inputs))
+
+            yield body
+        return
+    if target not in workload_names():
+        raise InputError(f"unknown workload '{target}'; {did_you_mean(target, workload_names())}")
+    workload = load_workload(target)
+    for flag, given, kind in (("--in", inputs, "INPUTS"), ("--out", outputs, "OUTPUTS")):
+        known = getattr(workload, kind, ())
+        for name in given:
+            if name not in known:
+                hint = did_you_mean(name, known)
+                raise InputError(f"{flag} {name}: {target} has no such array; {hint}")
+    yield functools.partial(workload.run, **bind_parameters(workload.run, parameters, target))
+
+
+def only_error(error: BaseException) -> BaseException:
+    """The exception inside groups of one, which is how nurseries raise it."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+def describe_error(error: BaseException, target: Path) -> str:
+    leaf = only_error(error)
+    if isinstance(leaf, JobError | DeadlockError):
+        return f"{line_in(target, leaf)}{leaf}"
+    if isinstance(leaf, OSError) and target.suffix.lower() != ".py":
+        return f"a system call failed: {leaf}"
+    return f"{target} failed:\n{script_traceback(target, leaf).rstrip()}"
