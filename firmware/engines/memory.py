@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -68,6 +68,8 @@ class Memory:
         self._scratchpads = scratchpads
         self.issue_order = itertools.count()
         """Numbers the commands that use this memory, in the order that they were issued."""
+        self.bindings: dict[object, Any] = {}
+        """What `operations` has worked out for recent commands."""
         self.sizes = {space: scratchpad.size for space, scratchpad in scratchpads.items()}
 
     def scratchpad(self, address: int) -> Scratchpad:

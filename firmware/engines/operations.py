@@ -25,6 +25,7 @@ from accelemu.uapi.structs import Bytes
 MAX_ELEMENTS = 1 << 26
 """In one operand. Strides and broadcasts let a small buffer describe a matrix of any size."""
 
+_KEPT_BINDINGS = 512
 _new = tuple.__new__  # Three times as quick as calling a NamedTuple.
 _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
@@ -71,9 +72,7 @@ class Operation:
         self.command: Any = command
         self.issued = next(memory.issue_order)
         self.kept: dict[Region, Bytes] | None = None
-        self.sources = []
-        self._bind()
-        self._account(memory)
+        self._resolve(memory)
 
     def keep_sources(self, writer: "Operation", memory: Memory) -> None:
         """Call on a running operation just before `writer` takes effect in a scratchpad."""
@@ -94,8 +93,10 @@ class Operation:
     def _compute(self, port: Port) -> Any:
         raise NotImplementedError
 
-    def _account(self, memory: Memory) -> None:
-        """Check each region, and add up the traffic."""
+    def _resolve(self, memory: Memory) -> None:
+        """Find the regions, check each, and add up the traffic."""
+        self.sources = []
+        self._bind()
         ddr_bytes = scratch_bytes = top = 0
         for region in (*self.sources, self.output):
             address, row_bytes, rows, stride = region
@@ -183,6 +184,20 @@ class _OnTiles(Operation):
 
 class _Vector(_OnTiles):
     __slots__ = ()
+
+    def _resolve(self, memory: Memory) -> None:
+        """A pipeline repeats its commands, and one that stays in scratchpads binds the same way."""
+        known = memory.bindings.get(self.command)
+        if known is not None:
+            self.name, self.output, self.sources, self.scratch_bytes, self.scratch_top = known
+            self.ddr_bytes = 0
+            return
+        super()._resolve(memory)
+        if not self.ddr_bytes:
+            if len(memory.bindings) >= _KEPT_BINDINGS:
+                memory.bindings.clear()
+            known = (self.name, self.output, self.sources, self.scratch_bytes, self.scratch_top)
+            memory.bindings[self.command] = known
 
     def _bind(self) -> None:
         op, dst, rows, columns, a, b, _, _ = self.command

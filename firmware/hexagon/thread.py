@@ -16,6 +16,7 @@ from accelemu.uapi.cmd.packets import Command, Engine, Matmul, PopMode, Signal
 if TYPE_CHECKING:
     from accelemu.firmware.hexagon.context import HtpContext
 
+_DMA, _WAIT = Engine.DMA, PopMode.WAIT  # Looking a member up costs as much as a call.
 _PARALLEL_FLUSH_BYTES = range(4 << 10, (4 << 20) + 1)
 
 
@@ -93,19 +94,18 @@ class HvxThread(Thread):
     async def _pop(self, _: Instruction, packet: packets.Pop, registers: list[int]) -> None:
         engine, mode, result = packet
         hmx = self.context.hmx_queue
-        match engine, mode:
-            case Engine.DMA, PopMode.WAIT:
-                registers[result], _src = await self.dma.pop()
-            case Engine.DMA, PopMode.NOWAIT:
-                registers[result], _src = self.dma.pop_nowait()
-            case Engine.HMX, PopMode.WAIT | PopMode.ONE:
-                item = await (hmx.pop() if mode == PopMode.WAIT else hmx.pop_one())
-                signal = int(item) if isinstance(item, Signal) else 0
-                registers[result] = item.dst.address if isinstance(item, Matmul) else signal
-            case Engine.DMA | Engine.HMX, PopMode.FLUSH:
-                await (hmx if engine == Engine.HMX else self.dma).flush()
-            case _:
-                raise Fault(f"engine {engine} has no pop of mode {mode}")
+        if engine == _DMA and mode == _WAIT:
+            registers[result], _src = await self.dma.pop()
+        elif engine == _DMA and mode == PopMode.NOWAIT:
+            registers[result], _src = self.dma.pop_nowait()
+        elif engine == Engine.HMX and mode in (_WAIT, PopMode.ONE):
+            item = await (hmx.pop() if mode == _WAIT else hmx.pop_one())
+            signal = int(item) if isinstance(item, Signal) else 0
+            registers[result] = item.dst.address if isinstance(item, Matmul) else signal
+        elif engine in (_DMA, Engine.HMX) and mode == PopMode.FLUSH:
+            await (self.dma if engine == _DMA else hmx).flush()
+        else:
+            raise Fault(f"engine {engine} has no pop of mode {mode}")
 
     def _signal(self, at: Instruction, packet: packets.HmxSignal, registers: list[int]) -> None:
         if not 0 <= packet.signal < len(Signal):

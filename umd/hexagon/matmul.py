@@ -139,15 +139,17 @@ class _HmxKernel(_Kernel):
         across = ceil_div(plan.kc, width)
         threads = min(plan.target.threads, layout.staging.count)
         source = self.activations()
+        source = source._replace(address=cb.let(source.at(row).address))
 
         def place(block: Word) -> tuple[Word, Word, Word, Word]:
             top, left = cb.let(block // across * TILE), cb.let(block % across * width)
-            return top, left, minimum(TILE, rows - top), minimum(width, plan.kc - left)
+            length = minimum(width, plan.kc - left) if plan.kc % width else width
+            return top, left, minimum(TILE, rows - top) if plan.spec.m % TILE else TILE, length
 
         def fetch(block: Word) -> None:
             with cb.when(block < blocks):
                 top, left, height, length = place(block)
-                start = source.at(row + top, left).address
+                start = source.at(top, left).address
                 staged = layout.staging[block]
                 cb.dma_push(Copy(staged, start, length * size, height, width * size, source.stride))
 
