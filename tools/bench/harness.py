@@ -67,6 +67,7 @@ def run_isolated(function: Benchmark) -> list[Result]:
 
 
 def _collect(function: Benchmark) -> list[Result]:
+    _simpy_event_at_start()
     return list(function())
 
 
@@ -89,9 +90,20 @@ def peak_mib() -> float:
     return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-@functools.cache
 def simpy_event() -> float:
-    """The yardstick for event costs: CPU seconds of one `timeout` among 8 SimPy processes."""
+    """The yardstick for event costs: CPU seconds of one `timeout` among 8 SimPy processes.
+
+    It is measured before a benchmark as well as now, so that a noisy moment flatters no result.
+    """
+    return min(_simpy_event_at_start(), _measure_simpy_event())
+
+
+@functools.cache
+def _simpy_event_at_start() -> float:
+    return _measure_simpy_event()
+
+
+def _measure_simpy_event() -> float:
     try:
         import simpy
     except ImportError:
@@ -108,7 +120,7 @@ def simpy_event() -> float:
             env.process(ticker(env, index + 1))
         env.run()
 
-    return cpu_seconds(simulate, repeats=5) / (processes * timeouts)
+    return cpu_seconds(simulate, repeats=3) / (processes * timeouts)
 
 
 def in_simpy_events(what: str, seconds: float, limit: float) -> Result:
