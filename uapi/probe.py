@@ -51,9 +51,17 @@ class Code(bytes):
 
     lines: Mapping[int, tuple[Line, ...]]
     """For a packet's offset, the line that emitted it and, if that is a library's, its caller."""
+    sections: tuple[bytes, ...] = ()
+    """If it is an image instead, the command buffers inside it."""
 
     def __bytes__(self) -> Self:
         return self
+
+    @classmethod
+    def image(cls, data: bytes, sections: Iterable[bytes]) -> Self:
+        code = cls(data)
+        code.lines, code.sections = {}, tuple(sections)
+        return code
 
 
 class HostProbe(Protocol):

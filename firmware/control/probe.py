@@ -88,7 +88,7 @@ class JobProbe(Protocol):
         """A load, or a store that a poll may wait for."""
 
     def added(self, agent: str, memory: Memory, address: int, total: int) -> None:
-        """An atomic add has brought a word to `total`. A poll follows all the adds that it needs."""
+        """An atomic add has brought a word to `total`. A poll follows all that it needs."""
 
     def polled(self, thread: "Thread", address: int, value: int) -> None:
         """A wait for a word to reach `value` has ended."""

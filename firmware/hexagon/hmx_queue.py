@@ -6,12 +6,12 @@ completions are lost (HMXQ-4).
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from accelemu.firmware.control.probe import Stamp, Ticket
+from accelemu.firmware.control.probe import JobProbe, Stamp, Ticket
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Origin
-from accelemu.firmware.engines.operations import bind
+from accelemu.firmware.engines.operations import Operation, bind
 from accelemu.firmware.hexagon.units import for_hmx
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi.clock import NS
@@ -165,6 +165,14 @@ class HmxQueue:
             self._finished.wake_all()
         self._exited = True
 
+    def _tell(self, probe: JobProbe, entry: _Entry, operation: Operation, asked: Any) -> None:
+        """What pads a scale or a bias out to whole tiles only meets other padding, so is unread."""
+        padded = operation.sources
+        if operation.command != asked:
+            operation.sources = bind(asked, self._context.memory).sources
+        self._stamp = probe.start(self._context.units.hmx.name, entry.ticket, operation)
+        operation.sources = padded
+
     async def _run(self, entry: _Entry) -> None:
         context, item = self._context, entry.item
         if not self.locked:
@@ -179,7 +187,7 @@ class HmxQueue:
             operation = bind(for_hmx(command), context.memory)
             operation.issued = entry.issued
             if context.probe:
-                self._stamp = context.probe.start(context.units.hmx.name, entry.ticket, operation)
+                self._tell(context.probe, entry, operation, command)
             await context.work(context.units.run_hmx(operation, entry.origin))
             context.complete(operation, context.memory)
         except Fault as fault:

@@ -105,9 +105,9 @@ class Point:
 
     def __init__(self, clock: Clock, after: Iterable["Point | None"] = ()) -> None:
         self.clock = clock
-        self.after = [point for point in after if point is not None and not point.observed]
         self.observed = False
         """Whether the host's clock has taken it in."""
+        self.after: list[Point] = [point for point in after if point and not point.observed]
         self.pending = False
         """Whether it is the end of a job that has not retired."""
 

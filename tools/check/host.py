@@ -161,7 +161,10 @@ class Checker:
         return watched(array, self._host_access)
 
     def load(self, code: bytes) -> None:
-        if isinstance(code, Code):
+        if isinstance(code, Code) and code.sections:
+            for section in code.sections:
+                self.load(section)
+        elif isinstance(code, Code):
             lines = self.reporter.lines
             lines[code] = code.lines
             if len(lines) > _KEPT_PROGRAMS:

@@ -197,10 +197,8 @@ def _selected(array: Array, key: Any) -> Iterator[Array]:
     elif all(part is ... or isinstance(part, int | np.integer | slice | None) for part in parts):
         yield array[parts if any(part is ... for part in parts) else (*parts, ...)]
     else:
-        grids = (
-            np.broadcast_to(axis, array.shape) for axis in np.indices(array.shape, sparse=True)
-        )
-        indices = [grid[_unwrap(key)].ravel() for grid in grids]
+        grids: tuple[Array, ...] = np.indices(array.shape, sparse=True)
+        indices = [np.broadcast_to(grid, array.shape)[_unwrap(key)].ravel() for grid in grids]
         if len(indices[0]) > _MAX_REGIONS:
             yield array[tuple(slice(axis.min(), axis.max() + 1) for axis in indices)]
         else:

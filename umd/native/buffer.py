@@ -35,9 +35,10 @@ class Buffer:
         self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
         self._last_use: dict[Stream, Event] = {}
         self._probe = device.process.trace.probe
-        self._mapped = True
-        self.line = user_line()
-        """Where it was made."""
+        self.on_host = True
+        """Whether the host has it mapped."""
+        self.mapped_bytes: int = mapping.data.size
+        self._line = user_line()
         if self._probe:
             self._probe.buffer(self._array)
 
@@ -52,20 +53,20 @@ class Buffer:
         """The memory itself, not a copy. Wait for a job's event before reading what it writes."""
         if self._array is None:
             raise InputError("the buffer has been freed")
-        if not self._mapped:
+        if not self.on_host:
             raise InputError("the buffer has been unmapped from the host")
         return self._probe.watch(self._array) if self._probe else self._array
 
-    @property
-    def holders(self) -> str:
-        """Who has it mapped, in words."""
-        return "the host and the device" if self._mapped else "the device alone"
+    def describe_mapping(self) -> str:
+        holders = "the host and the device" if self.on_host else "the device alone"
+        made = f", made at {self._line}" if self._line else ""
+        return f"{self.mapped_bytes / 2**20:,.1f} MiB at {self.address:#x}{made}: held by {holders}"
 
     async def unmap(self) -> None:
         """Drop the host's mapping. The device keeps its own, and its addresses, until `free`."""
         await self.device.process.clock.sleep(0)
-        if self._mapped:
-            self._mapped = False
+        if self.on_host:
+            self.on_host = False
             await self.device.process.munmap(self._mapping)
 
     async def free(self) -> None:
@@ -83,8 +84,8 @@ class Buffer:
             return
         self._array = None
         device.buffers.pop(self.handle)
-        if self._mapped:
-            self._mapped = False
+        if self.on_host:
+            self.on_host = False
             await process.munmap(self._mapping)
         if device.fd >= 0:
             unmap = abi.DRM_ACCELEMU_VM_BIND_OP_TYPE_UNMAP

@@ -26,6 +26,7 @@ from accelemu.umd.native.timeline import Timeline
 
 _PRIORITIES = ("low", "medium", "high", "realtime")
 _CACHED_PROGRAMS = 256
+_LISTED_MAPPINGS = 16
 
 
 class Description(NamedTuple):
@@ -89,17 +90,19 @@ class NativeDevice(Device):
 
     async def buffer(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.uint8) -> Buffer:
         """New memory, zeroed."""
+        return await self._allocate(shape, dtype, charged=True)
+
+    async def _allocate(
+        self, shape: int | tuple[int, ...], dtype: npt.DTypeLike, *, charged: bool
+    ) -> Buffer:
         shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
         if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
             raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
         size = max(-(-math.prod(shape) * dtype.itemsize // PAGE_SIZE), 1) * PAGE_SIZE
         await self.process.clock.sleep(0)
-        address = self.addresses.allocate(size)
+        address = self.addresses.allocate(size, charged=charged)
         if address is None:
-            raise InputError(
-                f"no room for a buffer of {size / 2**20:,.0f} MiB: a client of {self.name} can map "
-                f"{self.addresses.size / 2**20:,.0f} MiB in all"
-            )
+            raise InputError(self._explain_no_room(size))
         try:
             request = abi.DRM_IOCTL_ACCELEMU_BO_CREATE
             handle = (await self.ioctl(request, size=size, flags=abi.DRM_ACCELEMU_BO_VRAM)).handle
@@ -168,11 +171,32 @@ class NativeDevice(Device):
                 if old.idle and self.programs.get(old_code) is old:
                     del self.programs[old_code]
                     await old.free()
-        program = await self.upload(np.frombuffer(code, np.uint8))
+        program = await self._allocate(len(code), np.uint8, charged=False)
+        program.array[:] = np.frombuffer(code, np.uint8)
         if not self.coherent:
             await program.sync(for_device=True)
         self.programs[code] = program
         return program
+
+    def _explain_no_room(self, size: int) -> str:
+        """With the largest mappings, and who holds each."""
+        programs = set(self.programs.values())
+        held = [buffer for buffer in self.buffers.values() if buffer not in programs]
+        held.sort(key=lambda buffer: -buffer.mapped_bytes)
+        lines = [
+            f"no room for a buffer of {size / 2**20:,.0f} MiB: a client of {self.name} can map "
+            f"{self.addresses.size / 2**20:,.0f} MiB in all",
+            *(buffer.describe_mapping() for buffer in held[:_LISTED_MAPPINGS]),
+        ]
+        if len(held) > _LISTED_MAPPINGS:
+            lines.append(f"and {len(held) - _LISTED_MAPPINGS:,} more")
+        leaked = any(not buffer.on_host for buffer in held)
+        if leaked:
+            lines.append("`unmap` drops only the host's mapping; `free` drops the device's too")
+        message = "\n  ".join(lines)
+        if leaked and (probe := self.process.trace.probe):
+            probe.report("leaked-mapping", message)
+        return message
 
     async def submit_ready(self) -> None:
         """Give the kernel every held job whose waits have fences, including those it thus frees."""

@@ -1,7 +1,7 @@
 """A hardware context, and the commands that run in it, in the calling convention of XRT."""
 
 import struct
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -65,6 +65,9 @@ class Context:
         config = bytes(abi.amdxdna_hwctx_param_config_cu(num_cus=len(programs)))
         loaded = {}
         for cu, program in enumerate(programs):
+            if probe := memory.process.trace.probe:
+                probe.load(program.overlay)
+                probe.load(program.control)
             overlay = await memory.store(program.overlay)
             loaded[program] = _Loaded(cu, overlay, await memory.store(program.control))
             config += bytes(abi.amdxdna_cu_config(cu_bo=overlay.handle))
@@ -77,20 +80,21 @@ class Context:
         )
         self._loaded = loaded
 
-    async def submit(self, program: Program, *buffers: Buffer) -> "Command":
+    async def submit(self, program: Program, *arguments: Buffer | int) -> "Command":
         """Queue a run of `program`. It blocks while the context has four unfinished commands."""
         memory = self.memory
         await memory.process.clock.sleep(0)
         self._check_open()
         if program not in self._loaded:
             raise InputError("the program is not one of those that this context has loaded")
-        _check_buffers(program, buffers, memory)
+        _check_arguments(program, arguments, memory)
+        buffers = tuple(each for each in arguments if isinstance(each, Buffer))
         loaded = self._loaded[program]
         if self.spare_packets:
             packet = self.spare_packets.pop()
         else:
             packet = await memory.allocate(abi.AMDXDNA_BO_CMD, (_PACKET_WORDS,), np.dtype("<u4"))
-        words = np.frombuffer(self._encode(loaded, buffers), "<u4")
+        words = np.frombuffer(self._encode(loaded, arguments), "<u4")
         packet.array[: len(words)] = words
         handles = [loaded.control.handle, *dict.fromkeys(buffer.handle for buffer in buffers)]
         sent = await memory.ioctl(
@@ -107,9 +111,9 @@ class Context:
         await self.settle(sent.seq - _QUEUE_DEPTH)
         return command
 
-    async def run(self, program: Program, *buffers: Buffer) -> None:
+    async def run(self, program: Program, *arguments: Buffer | int) -> None:
         """Submit, and wait."""
-        await (await self.submit(program, *buffers)).wait()
+        await (await self.submit(program, *arguments)).wait()
 
     async def close(self) -> None:
         """Give up the columns. The driver lets unfinished commands run on for 2 s."""
@@ -137,14 +141,15 @@ class Context:
         if self._closed:
             raise InputError("the context has been closed")
 
-    def _encode(self, loaded: _Loaded, buffers: tuple[Buffer, ...]) -> bytes:
+    def _encode(self, loaded: _Loaded, arguments: tuple[Buffer | int, ...]) -> bytes:
         address, size = loaded.control.address, len(loaded.control.data)
         opcode, payload = abi.ERT_START_CU, struct.pack("<I", 1 << loaded.cu)
         if self._preemptible:
             opcode = abi.ERT_START_NPU_PREEMPT
             payload += bytes(abi.amdxdna_cmd_preempt_data(inst_buf=address, inst_size=size))
         payload += struct.pack("<QQI", abi.AMDXDNA_OPERATION_TXN, address, size)
-        payload += struct.pack(f"<{len(buffers)}Q", *(buffer.address for buffer in buffers))
+        words = [each.address if isinstance(each, Buffer) else each % 2**64 for each in arguments]
+        payload += struct.pack(f"<{len(words)}Q", *words)
         header = abi.ERT_CMD_STATE_NEW | opcode << abi.AMDXDNA_CMD_OPCODE_SHIFT
         return (
             struct.pack("<I", header | len(payload) // 4 << abi.AMDXDNA_CMD_COUNT_SHIFT) + payload
@@ -218,13 +223,15 @@ class Command:
             await context.memory.ioctl(abi.DRM_IOCTL_SYNCOBJ_DESTROY, handle=self._syncobj)
 
 
-def _check_buffers(program: Program, buffers: tuple[Buffer, ...], memory: Memory) -> None:
+def _check_arguments(program: Program, buffers: tuple[Any, ...], memory: Memory) -> None:
     if program.tensors and len(buffers) != len(program.tensors):
         names = ", ".join(tensor.name for tensor in program.tensors)
         raise InputError(f"the program takes a buffer for each of {names}, not {len(buffers)}")
     if len(buffers) > MAX_TENSORS:
         raise InputError(f"a command takes at most {MAX_TENSORS} buffers, not {len(buffers)}")
     for buffer in buffers:
+        if isinstance(buffer, int) and not program.tensors:
+            continue
         if not isinstance(buffer, Buffer) or buffer.memory is not memory:
             raise InputError("a command takes buffers of its own device: use `device.upload`")
     for tensor, buffer in zip(program.tensors, buffers, strict=False):

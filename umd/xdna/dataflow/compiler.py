@@ -8,6 +8,7 @@ import attrs
 
 from accelemu.uapi.cmd.aie import CORE_ROWS, IMAGE_HEADER, QUEUE_DEPTH, SECTION_HEADER
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.probe import Code
 from accelemu.uapi.structs import abi
 from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.xdna.dataflow import codegen
@@ -103,13 +104,14 @@ def pack_overlay(columns: int, sections: Mapping[int, bytes]) -> bytes:
     """`sections` holds the packets for each core's tile number, and for `ACCELEMU_AIE_SETUP`."""
     body = b"".join(SECTION_HEADER.pack(tile, len(code)) + code for tile, code in sections.items())
     magic, version = abi.ACCELEMU_AIE_OVERLAY_MAGIC, abi.ACCELEMU_AIE_VERSION
-    return IMAGE_HEADER.pack(magic, version, len(body), columns, 0) + body
+    header = IMAGE_HEADER.pack(magic, version, len(body), columns, 0)
+    return Code.image(header + body, sections.values())
 
 
 def pack_control(code: bytes, buffers: int) -> bytes:
     magic, version = abi.ACCELEMU_AIE_CONTROL_MAGIC, abi.ACCELEMU_AIE_VERSION
     header = IMAGE_HEADER.pack(magic, version, len(code), buffers, REPORT_BYTES)
-    return header + code + bytes(REPORT_BYTES)
+    return Code.image(header + code + bytes(REPORT_BYTES), [code])
 
 
 def _sections(groups: list[Group], cores: CoreBuffers, staging: Staging) -> dict[int, bytes]:
