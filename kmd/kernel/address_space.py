@@ -107,6 +107,11 @@ class AddressSpace:
         self._vmas[vma.address] = vma
         self._next_address = max(vma.end + 4096, MMAP_BASE)
 
+    def inherit(self, parent: "AddressSpace") -> None:
+        """Share all of another's mappings, as a child does at fork."""
+        for vma in parent._vmas.values():
+            self.map(vma)
+
     def unmap(self, address: int, size: int) -> None:
         for vma in self._overlaps(address, size):
             del self._vmas[vma.address]

@@ -15,6 +15,8 @@ COMMANDS = {
     "devices": "List the device profiles, or show one.",
     "run": "Run a workload or a script on an emulated device.",
     "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
+    "exec": "Run an unmodified Linux program on an emulated machine.",
+    "serve": "Keep a machine up for several programs at once.",
     "top": "Watch the clients, partitions and engines of a served machine.",
     "xclbin": "Package an XDNA program for XRT.",
     "explore": "Search schedules and faults for a run of a script that fails.",

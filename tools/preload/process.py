@@ -1,0 +1,188 @@
+"""A real process as the kernel's `current`, so that drivers serve it as they serve any other.
+
+Its descriptor table is the real kernel's, which only the process itself can read or add to, and the
+server must never stop to wait for it. So a driver that looks up a descriptor has its ioctl
+restarted once the process has sent it; and a new descriptor gets a made-up number, which is
+overwritten in the argument once the process has said what the real one is.
+"""
+
+import contextlib
+import errno
+import random
+import struct
+from collections.abc import Sequence
+
+import trio
+from trio.lowlevel import current_task
+
+from accelemu.firmware.sim import WaitQueue
+from accelemu.kmd.fence import Fence
+from accelemu.kmd.kernel import File, Kernel, Process
+from accelemu.kmd.kernel.fd_table import FdTable
+from accelemu.kmd.kernel.process import ERESTARTSYS
+from accelemu.tools.preload.channel import Channel
+from accelemu.tools.preload.clock import PacedClock
+from accelemu.tools.preload.exports import Exports
+from accelemu.tools.preload.memory import RealMemory
+from accelemu.tools.preload.protocol import Kind
+
+_FD = struct.Struct("=i")
+_MAX_LOOKUPS = 64
+
+
+class Thread:
+    """The state of one connection's call in progress."""
+
+    channel: Channel
+
+    def __init__(self) -> None:
+        self.interrupted = False
+        self.asleep_on: WaitQueue | None = None
+        self.files: dict[int, File | None] = {}
+        """The descriptors that are known, with a reference to each that is open."""
+        self.wanted = -1
+        """The one that the call must be restarted for."""
+        self.made: dict[int, tuple[File, bool]] = {}
+        """By made-up number, each new file and whether it is to be close-on-exec."""
+
+    def interrupt(self) -> None:
+        self.interrupted = True
+        if self.asleep_on is not None:
+            self.asleep_on.wake_all()
+
+
+class _ThreadsFiles(FdTable):
+    """What the calling thread knows of the real table."""
+
+    __slots__ = ("_memory", "_threads")
+
+    def __init__(self, threads: dict[trio.lowlevel.Task, Thread], memory: RealMemory) -> None:
+        super().__init__()
+        self._threads = threads
+        self._memory = memory
+
+    def __getitem__(self, fd: int) -> File:
+        if (file := self.get(fd)) is None:
+            raise OSError(errno.EBADF, f"no descriptor {fd}")
+        return file
+
+    def get(self, fd: int) -> File | None:
+        thread = self._threads[current_task()]
+        if fd < 0 or fd in thread.files or len(thread.files) > _MAX_LOOKUPS:
+            return thread.files.get(fd)
+        thread.wanted = fd
+        raise OSError(ERESTARTSYS, f"descriptor {fd} has yet to be fetched")
+
+    def add(self, entry: File) -> int:
+        number = random.randrange(1 << 30, 1 << 31)
+        self._threads[current_task()].made[number] = entry, False
+        self._memory.sought[_FD.pack(number)] = None
+        return number
+
+    def set_cloexec(self, fd: int, on: bool) -> None:
+        made = self._threads[current_task()].made
+        if fd in made:
+            made[fd] = made[fd][0], on
+
+
+class RealProcess(Process):
+    memory: RealMemory
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        name: str,
+        credentials: tuple[int, int],
+        memory: RealMemory,
+        exports: Exports,
+        clock: PacedClock,
+    ) -> None:
+        pid, uid = credentials
+        super().__init__(kernel, name, privileged=uid == 0, pid=pid)
+        self.threads: dict[trio.lowlevel.Task, Thread] = {}
+        self.said_goodbye = False
+        self.memory = memory
+        self.copy_from_user, self.copy_to_user = memory.read, memory.write
+        for console in self._files.drain():
+            console.put()
+        self._files = _ThreadsFiles(self.threads, memory)
+        self._exports = exports
+        self._paced = clock
+
+    async def real_ioctl(
+        self, thread: Thread, file: File, fd: int, request: int, address: int, writable: int
+    ) -> None:
+        thread.files[fd] = file.get()
+        self.memory.writable[address] = writable
+        try:
+            while True:
+                try:
+                    await self.ioctl(fd, request, address)
+                    return
+                except OSError as error:
+                    if error.errno != ERESTARTSYS:
+                        raise
+                await thread.channel.ask(Kind.ASK_SEND, thread.wanted)
+                sent = thread.channel.fds
+                thread.files[thread.wanted] = self._exports.recognise(sent.pop()) if sent else None
+        finally:
+            self.memory.writable.pop(address, None)
+            while thread.files:
+                if held := thread.files.popitem()[1]:
+                    held.put()
+
+    def notice_death(self) -> None:
+        self.killed = not self.said_goodbye and self.memory.gone
+
+    async def end(self) -> None:
+        """Its last connection has closed."""
+        self.notice_death()
+        await self._exit(killed=self.killed)
+        self.memory.close()
+
+    def has_passed(self, deadline: int) -> bool:
+        return super().has_passed(deadline) or deadline <= self._paced.wall()
+
+    async def sleep_on(self, queue: WaitQueue, why: object, deadline: int | None = None) -> bool:
+        """A signal interrupts only the thread that it was delivered to."""
+        thread = self.threads.get(current_task()) or Thread()
+        if not thread.interrupted:
+            thread.asleep_on = queue
+            try:
+                woken = await super().sleep_on(queue, why, deadline)
+            finally:
+                thread.asleep_on = None
+            if not thread.interrupted:
+                return woken
+        raise OSError(errno.EINTR, f"interrupted while waiting for {why}")
+
+    async def sleep_on_fences(
+        self, queue: WaitQueue, why: object, deadline: int | None, fences: Sequence[Fence]
+    ) -> bool:
+        """The deadline is the process's own, so it holds even while virtual time lags."""
+        if deadline is not None:
+            self._paced.alarms[queue] = deadline
+        try:
+            return await super().sleep_on_fences(queue, why, deadline, fences)
+        finally:
+            self._paced.alarms.pop(queue, None)
+
+    async def _dispatch(self, file: File, request: int, address: int) -> None:
+        thread = self.threads[current_task()]
+        try:
+            await file.ioctl(self, request, address)
+        finally:
+            while thread.made:
+                await self._hand_over(thread, next(iter(thread.made)))
+
+    async def _hand_over(self, thread: Thread, number: int) -> None:
+        file, cloexec = thread.made.pop(number)
+        address = self.memory.sought.pop(_FD.pack(number))
+        with self._exports.add(file, self) as end:
+            fd = await thread.channel.ask(Kind.ASK_INSTALL, cloexec, end.fileno())
+        installed = fd < 1 << 31
+        if address is not None:
+            with contextlib.suppress(OSError):
+                self.copy_to_user(address, _FD.pack(fd if installed else -1))
+        if not installed:
+            raise OSError(errno.EMFILE, f"{self} has too many open files")
