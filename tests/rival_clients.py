@@ -19,6 +19,8 @@ from accelemu.umd import CommandBuilder, JobError
 AIMED = {"hang", "mmu-fault", "kill"}
 HARMLESS = {"eintr", "late-reply", *(name for name, kind in KINDS.items() if kind.legal)}
 HARMLESS_ON_NATIVE = {"lost-irq", "lost-doorbell"}
+# The card frees a client's memory when told to, and is told only once.
+UNHEARD = {"lost-reply"}
 
 
 async def multiply(device, rng):
@@ -114,11 +116,18 @@ async def main(machine):
     for index, device in enumerate(kernel.devices):
         if not device.dead:
             async with await machine.open_device(index) as fresh:
+                if device.driver == "qaic" and not any(f.kind in UNHEARD for f, _ in struck):
+                    left = await fresh.card.resources()
+                    assert (left.free_nsps, left.free_ddr_bytes) == (left.nsps, left.ddr_bytes)
+                elif hasattr(device, "solver"):
+                    assert not device.solver.partitions
                 await idle(fresh, rng)
 
 
 def reaches(fault, victim, name, device):
     """Whether the fault, which struck the process `victim` if any, excuses a failure of `name`."""
+    if fault.kind == "eintr" and device.driver == "qaic":
+        return victim == name  # MANAGE cannot be restarted.
     if fault.kind in HARMLESS or fault.dev not in ("", device.name):
         return False
     if fault.kind in HARMLESS_ON_NATIVE and device.driver == "accelemu":

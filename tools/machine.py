@@ -173,6 +173,11 @@ def load_profiles(
     return [profile.checked(sections_of(profile)) for profile in profiles]
 
 
+def trace_header(profiles: Sequence[Profile], seed: int, timing_only: bool) -> dict[str, Any]:
+    described = [profile.as_dict() for profile in profiles]
+    return {"seed": seed, "timing_only": timing_only, "profiles": described}
+
+
 @contextlib.asynccontextmanager
 async def open_machine(
     *devices: str | Path | Profile,
@@ -196,11 +201,7 @@ async def open_machine(
     profiles, injections = load_profiles(devices, overrides), parse_faults(faults)
     with contextlib.ExitStack() as stack:
         if trace is not None:
-            header = {
-                "seed": seed,
-                "timing_only": timing_only,
-                "profiles": [profile.as_dict() for profile in profiles],
-            }
+            header = trace_header(profiles, seed, timing_only)
             sinks = [*sinks, stack.enter_context(record(Path(trace), header))]
         async with open_simulator(seed) as sim:
             if check:

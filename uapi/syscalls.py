@@ -77,3 +77,12 @@ class Syscalls(Protocol):
     async def eventfd(self, initial: int = 0, flags: int = 0) -> int: ...
 
     async def read(self, fd: int, count: int) -> bytes: ...
+
+
+async def drm_ioctl(process: Syscalls, fd: int, request: int, arg: Arg) -> Arg:
+    """As libdrm's `drmIoctl`: make the call again if a signal interrupts it."""
+    while True:
+        try:
+            return await process.ioctl(fd, request, arg)
+        except InterruptedError:
+            continue

@@ -6,7 +6,7 @@ shared state, so their order comes from the seed and not from Trio's shuffle.
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, SupportsBytes
 
 import numpy as np
@@ -15,7 +15,7 @@ import trio
 
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi, ffi, request_struct
-from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls
+from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls, drm_ioctl
 from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.device import Device
 from accelemu.umd.matmul import Array
@@ -155,8 +155,8 @@ class NativeDevice(Device):
 
     # The rest serves buffers, streams and the family's operators.
 
-    async def ioctl(self, request: Any, **fields: object) -> Struct:
-        return await self.process.ioctl(self.fd, request, request_struct(request, fields))
+    def ioctl(self, request: Any, **fields: object) -> Awaitable[Struct]:
+        return drm_ioctl(self.process, self.fd, request, request_struct(request, fields))
 
     async def bind(self, **fields: int) -> None:
         op = abi.drm_accelemu_vm_bind_op(**fields)

@@ -9,6 +9,7 @@ import numpy as np
 from accelemu.uapi import Mapping, Struct, Syscalls, abi, qaic
 from accelemu.uapi.qaic import SemaphoreOp
 from accelemu.uapi.structs import Bytes, StructArray, sizeof
+from accelemu.uapi.syscalls import drm_ioctl
 from accelemu.umd.qaic.image import qaic_sem
 
 _ERRNOS = {
@@ -167,7 +168,8 @@ class Card:
         count = len(list(qaic.transactions(request)))
         message = abi.qaic_manage_msg(len=len(request), count=count, data=data)
         try:
-            await self._ioctl(abi.DRM_IOCTL_QAIC_MANAGE, message)
+            # After a signal the card still carries the message out, so it must not be sent again.
+            await self.process.ioctl(self.fd, abi.DRM_IOCTL_QAIC_MANAGE, message)
         except OSError as error:
             if error.errno != errno.ECANCELED:  # With that, the reply is there, and says more.
                 raise
@@ -180,7 +182,7 @@ class Card:
         return reply.id, body
 
     async def _ioctl(self, request: int, argument: Struct) -> Struct:
-        return await self.process.ioctl(self.fd, request, argument)
+        return await drm_ioctl(self.process, self.fd, request, argument)
 
 
 def _text(body: bytes) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.structs import Bytes, Struct, abi, request_struct
-from accelemu.uapi.syscalls import Mapping, Syscalls
+from accelemu.uapi.syscalls import Mapping, Syscalls, drm_ioctl
 from accelemu.umd.matmul import Array
 
 _HEAP_BYTES = 64 << 20
@@ -33,7 +33,7 @@ class Memory:
     async def ioctl(self, request: Any, **fields: object) -> Struct:
         if self.fd < 0:
             raise InputError("the device has been closed")
-        return await self.process.ioctl(self.fd, request, request_struct(request, fields))
+        return await drm_ioctl(self.process, self.fd, request, request_struct(request, fields))
 
     async def map_heap(self) -> None:
         """Firmware wants it on a 64 MiB boundary, so it goes inside a range of twice the size."""
