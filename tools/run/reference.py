@@ -11,6 +11,7 @@ from accelemu.uapi.cmd.tiles import NUMPY_TYPES, TILE, DType
 from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS
 from accelemu.umd.hexagon.weights import quantise
 from accelemu.umd.matmul import TYPE_NAMES, Array
+from accelemu.umd.ops.moe import Layer
 
 _EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _FP16_TINIEST, _FP16_SMALLEST_NORMAL = 2.0**-24, 2.0**-14
@@ -91,6 +92,19 @@ def check_attention(
         roundings = 4 + 2 * largest + np.sqrt(k.shape[1] / 64)
         tolerance[head] = 2.0**-10 * roundings * (weights @ np.abs(v[kv_head])) + _FP16_TINIEST
     return compare(out, expected, tolerance)
+
+
+def check_moe(y: Array, layer: Layer, x: Array) -> tuple[bool, str]:
+    expected, magnitude = np.zeros((2, *x.shape), np.float32)
+    for expert, matrices in enumerate(zip(layer.w_up, layer.w_down, strict=True)):
+        up, down = (matrix.astype(np.float32) for matrix in matrices)
+        tokens, ranks = np.nonzero(layer.choices == expert)
+        gate, value = np.split(x[tokens].astype(np.float32) @ up, 2, axis=1)
+        gated, weights = gate / (1 + np.exp(-gate)) * value, layer.weights[tokens, ranks, None]
+        expected[tokens] += weights * (gated @ down)
+        magnitude[tokens] += weights * (np.abs(gated) @ np.abs(down))
+    # Five values on the way are rounded to fp16, each by half a unit in the last place.
+    return compare(y, expected, 2.5 * _EPSILON["float16"] * magnitude + _FP16_TINIEST)
 
 
 def _softmax(x: Array) -> Array:
