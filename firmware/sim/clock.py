@@ -78,7 +78,9 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
                 timeline.note_trio_timer()
         else:
             self.advance(self.now)
-            for force in (False, True):
+            # A thread may yet come back with work to do, so nothing is stuck until it has.
+            threads = trio.to_thread.current_default_thread_limiter().borrowed_tokens
+            for force in () if threads else (False, True):
                 if any(timeline.report_deadlock(force=force) for timeline in self.timelines):
                     return 0
             return math.inf

@@ -205,10 +205,10 @@ class Simulator:
     def report_deadlock(self, *, force: bool) -> bool:
         """Fail the call that a user's task is blocked in or, with `force`, the whole machine."""
         callers = [task for task in self._tasks.values() if task.scope is None]
-        if not (callers or force):
+        if not (callers or force) or self._nursery.cancel_scope.cancel_called:
             return False
         waits = self.hangs.explain() or [
-            "no task is waiting on the machine (virtual time does not wait for threads or real I/O)"
+            "no task is waiting on the machine (virtual time does not wait for sockets or pipes)"
         ]
         error = DeadlockError("\n  ".join([f"deadlock at {format_time(self.now)}:", *waits]))
         self._fail(callers, error)

@@ -1,4 +1,5 @@
 import math
+import time
 
 import pytest
 import trio
@@ -137,6 +138,13 @@ def test_a_deadlock_outside_the_model_ends_the_machine():
 
     with pytest.raises(DeadlockError, match="no task is waiting on the machine"):
         simulate(main)
+
+
+def test_a_task_in_a_thread_is_no_deadlock():
+    async def main(sim):
+        return await trio.to_thread.run_sync(lambda: time.sleep(0.02) or "back")
+
+    assert simulate(main) == "back"
 
 
 @pytest.mark.parametrize("where", ["unstarted", "asleep", "in trio", "itself"])
