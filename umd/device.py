@@ -1,6 +1,6 @@
 """What the runtime offers on every device, whichever driver is behind it."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +20,8 @@ class Device:
         self.process = process
         self.fd = fd
         self.name = name
+        self.backend: Any = None
+        """The compiler's back end for it, once one has been asked for."""
 
     async def __aenter__(self) -> Self:
         return self

@@ -40,6 +40,8 @@ class Context:
     """The scalar parameters at first use. They may guide choices, but must not be relied on."""
     tiles: Mapping[str, int] = attrs.Factory(dict)
     """Tile sizes that are given, and so not searched for."""
+    rank: int = 0
+    """Which of the search's results to take; 0 is the best."""
 
     def position(self, name: str) -> int:
         names = [each.name for each in self.passes]

@@ -4,12 +4,12 @@ A scope is a memory together with a layout, and paths join scopes. So one search
 both the transfers that an operand needs and its changes of layout.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import attrs
 
 from accelemu.uapi.cmd.tiles import DType, Layout, Tile
-from accelemu.umd.compiler.ir.nodes import Buffer
+from accelemu.umd.compiler.ir.nodes import Buffer, Function, Op
 
 GLOBAL = "gm"
 """Where tensors are, as the end of a path. It is not a scope: no buffer can be put there."""
@@ -120,6 +120,10 @@ class Target:
     """One-bit flags for each pair of pipes; or None if the control stream waits by counting."""
     command_bytes: int = 4096
     """The fixed cost of a command, as the off-chip bytes that could be moved in that time."""
+    burst_bytes: int = 64
+    """A shorter row of a strided transfer takes as long as one of this many bytes."""
+    needs_barrier: Callable[[Function, Op], bool] = attrs.field(default=lambda *_: True, repr=False)
+    """Whether an op that depends on an earlier one of its own unordered pipe must wait for it."""
 
     def size(self, buffer: Buffer) -> int:
         """The bytes of one copy of a buffer that has its scope."""

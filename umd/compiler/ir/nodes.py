@@ -170,6 +170,8 @@ class Function:
     """How many physical blocks are launched."""
     level: str = "tile"
     """`tensor` while its variables are whole tensors that have yet to be tiled."""
+    tiles: Mapping[str, int] = attrs.field(factory=dict, eq=False)
+    """The tile sizes that were chosen for it."""
     _taken: set[str] = attrs.field(factory=set, eq=False, repr=False)
 
     def copy(self) -> "Function":

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import attrs
 
-Expr: TypeAlias = "int | Scalar"
 Bounds: TypeAlias = tuple[float, float]
 """The least and the greatest value, either of which may be infinite."""
 
@@ -35,11 +34,11 @@ COMPARISONS = ("==", "!=", "<", "<=")
 ANY: Bounds = (-math.inf, math.inf)
 
 
-def _forward(op: str) -> Callable[["Scalar", Expr], Expr]:
+def _forward(op: str) -> Callable[["Scalar", "Expr"], "Expr"]:
     return lambda self, other: binary(op, self, other)
 
 
-def _reflected(op: str) -> Callable[["Scalar", Expr], Expr]:
+def _reflected(op: str) -> Callable[["Scalar", "Expr"], "Expr"]:
     return lambda self, other: binary(op, other, self)
 
 
@@ -57,11 +56,14 @@ class Scalar:
     __lt__, __gt__ = _forward("<"), _reflected("<")
     __le__, __ge__ = _forward("<="), _reflected("<=")
 
-    def __neg__(self) -> Expr:
+    def __neg__(self) -> "Expr":
         return 0 - self
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} is known only on the device, and a constant is needed here")
+
+
+Expr: TypeAlias = int | Scalar
 
 
 @attrs.frozen

@@ -1,0 +1,270 @@
+"""The Hexagon back end.
+
+The control thread pushes transfers on its DMA ring and products on the HMX queue, and waits by
+popping. It does vector work itself, forking once for a whole run of ops where it can.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import attrs
+
+from accelemu.uapi.cmd.packets import Copy
+from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout, Word
+from accelemu.umd.cmd.hexagon import HexagonBuilder
+from accelemu.umd.cmd.values import Register, maximum
+from accelemu.umd.compiler.backends.base import Backend
+from accelemu.umd.compiler.codegen import Emitter, Launch
+from accelemu.umd.compiler.errors import CompileError
+from accelemu.umd.compiler.ir import scalars, walk
+from accelemu.umd.compiler.ir.nodes import REDUCTIONS, VECTOR_OPS, Block, Function, Op, Ref
+from accelemu.umd.compiler.ir.scalars import Expr, Var
+from accelemu.umd.compiler.target import (
+    GLOBAL,
+    MatrixUnit,
+    Memory,
+    Path,
+    Pipe,
+    Scope,
+    Target,
+    VectorUnit,
+)
+from accelemu.umd.device import Device
+from accelemu.umd.hexagon.device import HexagonDevice
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT, VECTOR_BYTES, spread
+
+_ROWS_LIMIT = 1 << 16
+
+
+class HexagonBackend(Backend):
+    def __init__(self, device: HexagonDevice) -> None:
+        figures = device.figures
+        self.threads: int = figures["hvx.threads"]
+        self.stride_limit: int = 1 << figures["dma.field_bits"]
+        self.depths: dict[str, int] = {
+            "dma": figures["dma.ring_capacity"] - 1,
+            "hmx": figures["hmx.queue_capacity"] - 2,  # The batch's own WAKEUP takes an entry.
+        }
+        fork_ns = figures["hvx.fork_ns"] + figures["hvx.join_ns"]
+        cycles_per_ns = figures["dsp.clock_mhz"] / 1000
+        self.fork_bytes = int(fork_ns * cycles_per_ns / figures["hvx.alu_cycles"] * VECTOR_BYTES)
+        """What one thread gets through in the time that a fork and a join take."""
+        vtcm = Memory("VTCM", VTCM, figures["vtcm.bytes"], REGION_ALIGNMENT)
+        scopes = {
+            "vtcm": Scope(vtcm, fill_pipe="hvx"),
+            "hmx": Scope(vtcm, Layout.HMX, None),
+            "hmx_weight": Scope(vtcm, Layout.HMX_WEIGHT, None),
+        }
+        moves = [
+            Path(source, goal, "hvx", converts=True, transposes=source == "vtcm")
+            for source in scopes
+            for goal in scopes
+        ]
+        self.target = Target(
+            device.name,
+            scopes,
+            {"dma": Pipe(ordered=False), "hvx": Pipe(blocking=True), "hmx": Pipe()},
+            (Path(GLOBAL, "vtcm", "dma"), Path("vtcm", GLOBAL, "dma"), *moves),
+            VectorUnit("hvx", "vtcm", also=("hmx", "hmx_weight"), multiplies=True),
+            MatrixUnit("hmx", "hmx", "hmx_weight", "hmx", {DType.F16: DType.F16}, False, TILE),
+            command_bytes=int(fork_ns / 2 * figures["ddr.gbps"]),
+            burst_bytes=int(figures["dma.row_cycles"] / cycles_per_ns * figures["ddr.gbps"]),
+        )
+
+    @classmethod
+    def accepts(cls, device: Device) -> bool:
+        return isinstance(device, HexagonDevice)
+
+    def emit(self, function: Function, launch: Launch) -> bytes:
+        emitter = _HexagonEmitter(self, function, launch)
+        emitter.run()
+        return bytes(emitter.cb)
+
+
+class _Queue(NamedTuple):
+    pushed: Register
+    popped: Register
+    tickets: dict[int, Register]
+
+
+class _Cut(NamedTuple):
+    """How an op is shared among threads."""
+
+    axis: int
+    extent: int
+
+
+class _HexagonEmitter(Emitter[HexagonBuilder]):
+    def __init__(self, backend: HexagonBackend, function: Function, launch: Launch) -> None:
+        super().__init__(HexagonBuilder(), function, backend.target, launch)
+        self._backend, cb = backend, self.cb
+        self._queues = {pipe: _Queue(cb.variable(), cb.variable(), {}) for pipe in backend.depths}
+        for op in walk.ops(function.body):
+            if op.name == "set" and op.pipe in self._queues:
+                tickets = self._queues[op.pipe].tickets
+                flag: Any = op.args[0]
+                tickets |= {n: cb.variable() for n in _candidates(flag) if n not in tickets}
+
+    def run(self) -> None:
+        self.cb.require(
+            VTCM, max((self._span(name)[1] for name in self.function.buffers), default=0)
+        )
+        super().run()
+        self.barrier("")
+
+    # Queues.
+
+    def issue(self, op: Op, command: Any) -> None:
+        cb = self.cb
+        if op.pipe == "hvx":
+            cb.run(command)
+            return
+        if op.pipe == "hmx" or not isinstance(command, Copy) or _is(command.rows, 1):
+            self._push(op.pipe, command)
+            return
+        dst, source, row_bytes, rows, dst_stride, source_stride = command
+        fits = maximum(dst_stride, source_stride) < self._backend.stride_limit
+        if isinstance(op.dst, Ref) or op.reads:
+            tile = op.dst if isinstance(op.dst, Ref) else op.reads[0]
+            fits = fits if self.function.buffers[tile.name].rows < _ROWS_LIMIT else False
+        if fits is True:
+            self._push("dma", command)
+            return
+        with cb.when(fits):
+            self._push("dma", command)
+        with cb.otherwise(), cb.loop(rows) as row:  # It is too much for one descriptor (DMAQ-3).
+            self._push("dma", Copy(dst + row * dst_stride, source + row * source_stride, row_bytes))
+
+    def set_flag(self, source: str, target: str, flag: Expr) -> None:
+        if queue := self._queues.get(source):
+            for number in _candidates(flag):
+                ticket, chosen = queue.tickets[number], self.word(scalars.equal(flag, number))
+                self.cb.assign(ticket, maximum(ticket, queue.pushed * chosen))
+
+    def wait_flag(self, source: str, target: str, flag: Expr) -> None:
+        if queue := self._queues.get(source):
+            known = (n for n in _candidates(flag) if n in queue.tickets)
+            ticket = sum(queue.tickets[n] * self.word(scalars.equal(flag, n)) for n in known)
+            self._retire(source, ticket)
+
+    def barrier(self, pipe: str) -> None:
+        for name, queue in self._queues.items():
+            if pipe in ("", name):
+                self._retire(name, queue.pushed)
+
+    def _push(self, pipe: str, command: Any) -> None:
+        cb, queue = self.cb, self._queues[pipe]
+        cb.assign(queue.pushed, queue.pushed + 1)
+        self._retire(pipe, queue.pushed - max(self._backend.depths[pipe], 1))
+        (cb.dma_push if pipe == "dma" else cb.hmx_push)(command)
+
+    def _retire(self, pipe: str, count: Word) -> None:
+        """Pop until this many entries have been."""
+        cb, queue = self.cb, self._queues[pipe]
+        with cb.loop(queue.popped, count):
+            (cb.dma_pop if pipe == "dma" else cb.hmx_pop)()
+            cb.assign(queue.popped, queue.popped + 1)
+
+    # Threads.
+
+    def statements(self, block: Block) -> None:
+        run: list[Op] = []
+        for statement in block:
+            if isinstance(statement, Op) and statement.name == "wait" and statement.pipe == "hvx":
+                self.op(statement)  # It is for an earlier push, so it may come before the run.
+            elif isinstance(statement, Op) and (cut := self._cut(statement)):
+                if run and not (
+                    cut == self._cut(run[0]) and self._independent(run, statement, cut)
+                ):
+                    self._fork(run)
+                run.append(statement)
+            else:
+                self._fork(run)
+                self.statement(statement)
+        self._fork(run)
+
+    def _cut(self, op: Op) -> _Cut | None:
+        refs = [ref for ref in (*op.writes, *op.reads) if isinstance(ref, Ref) and not ref.part]
+        if op.pipe != "hvx" or op.name not in ("dot", "copy", *VECTOR_OPS):
+            return None
+        if len(refs) != len(op.reads) + 1:
+            return None
+        rows, columns = self.function.shape(refs[0])
+        unit = self._unit([op], 0)
+        narrow = (
+            rows < self._backend.threads * unit and columns // self._unit([op], 1) > rows // unit
+        )
+        return (
+            _Cut(1, columns) if narrow and op.name not in ("iota", *REDUCTIONS) else _Cut(0, rows)
+        )
+
+    def _unit(self, run: list[Op], axis: int) -> int:
+        names = {*walk.read(run), *walk.written(run)}
+        tiled = any(self.function.buffers[name].scope != "vtcm" for name in names)
+        return TILE if tiled or axis else 1
+
+    def _operands(self, op: Op, cut: _Cut) -> Iterator[tuple[Ref, bool]]:
+        """The result and then each source, and whether a thread touches only its share of it."""
+        for index, ref in enumerate((*op.writes, *op.reads)):
+            assert isinstance(ref, Ref)
+            whole = op.name == "dot" and index == 2 - cut.axis
+            yield ref, not whole and self.function.shape(ref)[cut.axis] == cut.extent
+
+    def _independent(self, run: list[Op], op: Op, cut: _Cut) -> bool:
+        """Whether no thread would touch bytes in `op` that another touches in the run."""
+        for earlier in run:
+            for i, (a, a_shared) in enumerate(self._operands(earlier, cut)):
+                for j, (b, b_shared) in enumerate(self._operands(op, cut)):
+                    (a_start, a_end), (b_start, b_end) = self._span(a.name), self._span(b.name)
+                    clash = 0 in (i, j) and a_start < b_end and b_start < a_end
+                    if clash and not (a == b and a_shared and b_shared):
+                        return False
+        return True
+
+    def _fork(self, run: list[Op]) -> None:
+        """Emit the run, and empty it."""
+        if not run:
+            return
+        cut, backend = self._cut(run[0]), self._backend
+        assert cut is not None
+        work = sum(map(self._work, run))
+        threads = backend.threads if work > backend.fork_bytes else 1
+        unit = self._unit(run, cut.axis)
+        with spread(self.cb, threads, cut.extent, cut.extent, unit) as (first, count):
+            self.words |= {"<first>": first, "<count>": count}
+            for op in run:
+                self.statement(op if isinstance(count, int) else self._share(op, cut))
+        run.clear()
+
+    def _work(self, op: Op) -> int:
+        size = max(self.target.size(self.function.buffers[r.name]) for r in (*op.reads, *op.writes))
+        cheap = op.name in ("fill", "add", "sub", "mul", "max", "min", *REDUCTIONS)
+        return size * (
+            self.function.shape(op.reads[0])[1] if op.name == "dot" else 1 if cheap else 4
+        )
+
+    def _share(self, op: Op, cut: _Cut) -> Op:
+        refs = []
+        for ref, shared in self._operands(op, cut):
+            part: Any = [0, 0, *self.function.buffers[ref.name].shape]
+            axis = cut.axis ^ ref.transposed
+            part[axis], part[2 + axis] = Var("<first>"), Var("<count>")
+            refs.append(attrs.evolve(ref, part=tuple(part)) if shared else ref)
+        return attrs.evolve(op, dst=refs[0], args=(*refs[1:], *op.args[len(refs) - 1 :]))
+
+    def _span(self, name: str) -> tuple[int, int]:
+        buffer = self.function.buffers[name]
+        if not buffer.scope or buffer.address is None:
+            raise CompileError(f"tile {name} has no scope or no address")
+        return buffer.address, buffer.address + self.target.size(buffer) * (buffer.copies or 1)
+
+
+def _is(word: Word, value: int) -> bool:
+    return isinstance(word, int) and word == value
+
+
+def _candidates(flag: Expr) -> range:
+    low, high = scalars.bounds(flag, {})
+    if not 0 <= high - low < 16:
+        raise CompileError(f"flag {flag} must have at most 16 values, as `base + turn % 2` has")
+    return range(int(low), int(high) + 1)
