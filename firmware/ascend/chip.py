@@ -33,7 +33,8 @@ class Core:
         self.scratchpads = scratchpads
         """All that its pipes can reach."""
         self.events: dict[tuple[int, ...], Event] = {}
-        self.busy = False
+        self.holder: str | None = None
+        """The context whose block is on it."""
         self.engines: dict[int, Engine] = {}
         for pipe in _AIC_PIPES if self.is_cube else _AIV_PIPES:
             engine, kind = _COMPUTE_ENGINES.get(pipe, (pipe.name.lower(), "dma"))
@@ -65,6 +66,10 @@ class AscendChip:
     def capacity(self, task: TaskType) -> int:
         return len(self._seats[task])
 
+    def holders(self) -> list[str]:
+        cores = (core for seat in self._seats[TaskType.MIX] for core in seat)
+        return sorted({core.holder for core in cores if core.holder})
+
     def submit(self, launch: Launch) -> None:
         self._waiting.append(launch)
         self._dispatch()
@@ -75,7 +80,7 @@ class AscendChip:
 
     def release(self, cores: list[Core]) -> None:
         for core in cores:
-            core.busy = False
+            core.holder = None
         self._dispatch()
 
     def _dispatch(self) -> None:
@@ -90,12 +95,12 @@ class AscendChip:
             seats = self._seats[launch.task]
             batch = launch.kernel.batch and not launch.started
             wanted = min(launch.blocks, len(seats)) if batch else 1
-            vacant = (cores for cores in seats if not any(core.busy for core in cores))
+            vacant = (cores for cores in seats if not any(core.holder for core in cores))
             found = list(itertools.islice(vacant, wanted))
             if len(found) == wanted:
                 for cores in found:
                     for core in cores:
-                        core.busy = True
+                        core.holder = launch.context.name
                     launch.start_block(cores)
                 return launch
             if batch:

@@ -1,6 +1,6 @@
 """The tables of an Ascend profile. Cycles are those of the AI Core; GB is 10^9 bytes."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import attrs
 
@@ -138,13 +138,11 @@ class Config:
 
     @classmethod
     def of(cls, profile: Profile) -> "Config":
-        return cls(*map(profile.section, SECTIONS[1:]))  # type: ignore[arg-type]
+        return cls(*map(profile.section, _TABLES))
 
     def time(self, cycles: float) -> int:
         return round(cycles * US / self.aicore.clock_mhz)
 
 
-SECTIONS: tuple[type[Section], ...] = (
-    ControlConfig,
-    *(field.type for field in attrs.fields(Config)),
-)
+_TABLES: list[Any] = [field.type for field in attrs.fields(Config)]
+SECTIONS: tuple[type[Section], ...] = (ControlConfig, *_TABLES)

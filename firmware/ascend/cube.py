@@ -4,7 +4,7 @@ from accelemu.firmware.ascend.operations import round_up
 from accelemu.firmware.ascend.work import Bench, Work, check_alignment, space_of
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.operations import bind
-from accelemu.uapi.cmd.ascend import BLOCK, FRACTAL, MAX_ROWS, Pipe, Space
+from accelemu.uapi.cmd.ascend import BLOCK, FRACTAL, FRACTALS_IN_FLIGHT, MAX_ROWS, Pipe, Space
 from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, DType, Layout, Tile
 
@@ -14,8 +14,6 @@ _SUM_TYPES: dict[int, DType] = {
     DType.F32: DType.F32,
     DType.I8: DType.I32,
 }
-_FRACTALS_IN_FLIGHT = 10
-"""A matmul with fewer can still be writing when the next one reads its sums (ASC-18)."""
 
 
 def plan_matmul(bench: Bench, matmul: Matmul) -> list[Work]:
@@ -25,6 +23,12 @@ def plan_matmul(bench: Bench, matmul: Matmul) -> list[Work]:
         raise Fault("an AIV has no cube: a matmul needs an AIC (ASC-2)")
     if not 0 <= min(m, n, k) <= max(m, n, k) <= MAX_ROWS:
         raise Fault(f"m, n and k go up to {MAX_ROWS}, and are {m}, {n} and {k} (ASC-15)")
+    fractals = -(-m // FRACTAL) * -(-n // FRACTAL)
+    in_order = fractals >= FRACTALS_IN_FLIGHT
+    if k == 0 and not (a.dtype or b.dtype or c.dtype):
+        _expect("dst", dst, Space.L0C, Layout.NZ16)
+        clear = bind(Matmul(dst, a, b, m, n, 0), bench.memory)
+        return [Work(Pipe.M, clear, config.time(config.cube.start_cycles), in_order=in_order)]
     if a.dtype != b.dtype or _SUM_TYPES.get(a.dtype) != dst.dtype:
         raise Fault("the cube sums F16, BF16 or F32 products in F32, and I8 ones in I32 (ASC-15)")
     if row_scale.dtype or scale_bias.dtype:
@@ -42,10 +46,9 @@ def plan_matmul(bench: Bench, matmul: Matmul) -> list[Work]:
     k0 = BLOCK // ITEM_BYTES[a.dtype]
     k = round_up(k, k0)  # ASC-16
     operation = bind(matmul._replace(a=a, k=k), bench.memory)
-    fractals = -(-m // FRACTAL) * -(-n // FRACTAL)
     cycles = fractals * k / (config.cube.fp32_k if a.dtype == DType.F32 else k0)
     busy = config.time(cycles + config.cube.start_cycles)
-    return [Work(Pipe.M, operation, busy, in_order=fractals >= _FRACTALS_IN_FLIGHT)]
+    return [Work(Pipe.M, operation, busy, in_order=in_order)]
 
 
 def _expect(name: str, tile: Tile, space: Space, layout: Layout) -> None:

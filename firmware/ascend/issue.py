@@ -234,6 +234,10 @@ class IssuingUnit(ScalarUnit):
             launch.context.refuse_if_skipped(word)
             total = (int.from_bytes(self.memory.read(word).tobytes(), "little") + value) % 2**32
             self.memory.write(word, np.array([[total]], "<u4").view(np.uint8))
-            launch.added(address, total, token)
+            if launch.probe:  # Not in the pipe's name, since that has started later work by now.
+                adder = f"{self.name}.{Pipe(pipe).name.lower()}.atomic"
+                for stamp in token.stamps:
+                    launch.probe.acquire(adder, stamp)
+                launch.probe.added(adder, self.memory, address, total)
 
         return self._signal(pipe, add, at)

@@ -74,8 +74,9 @@ class Launch:
         lines = [line for units in self.resident.values() for u in units for line in u.explain()]
         if len(lines) > _EXPLAINED_WAITS:
             lines[_EXPLAINED_WAITS:] = [f"and {len(lines) - _EXPLAINED_WAITS} more waits"]
-        if self.started < self.blocks:
-            lines.insert(0, f"{self.blocks - self.started} of {self.blocks} blocks wait for cores")
+        if waiting := self.blocks - self.started:
+            holders = ", ".join(self.chip.holders())
+            lines.insert(0, f"{waiting} of {self.blocks} blocks wait for cores, held by {holders}")
         return lines
 
     # Blocks.
@@ -176,6 +177,3 @@ class Launch:
     def acquire(self, agent: str, stamp: Stamp) -> None:
         if self.probe:
             self.probe.acquire(agent, stamp)
-
-    def added(self, address: int, total: int, token: Token) -> None:
-        pass

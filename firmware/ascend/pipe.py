@@ -16,6 +16,7 @@ from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Engine, Origin
 from accelemu.firmware.engines.memory import OFFSET_MASK
 from accelemu.firmware.engines.operations import Operation
+from accelemu.firmware.platform.job_faults import engine_factor
 from accelemu.firmware.sim import Timer
 from accelemu.uapi.cmd.ascend import SSBUF, VREG
 
@@ -43,6 +44,7 @@ class _Flight(NamedTuple):
 
 
 _new = tuple.__new__
+_NEVER = 1 << 80
 
 
 class Pipe:
@@ -65,6 +67,8 @@ class Pipe:
         self._timer.cancel()
 
     def explain(self) -> str | None:
+        if self._free_at == _NEVER:
+            return f"engine {self.name} has hung (injected)"
         if not self.queue or self.queue[0][0] != WAIT:
             return None
         _, flag, at, _ = self.queue[0]
@@ -86,7 +90,9 @@ class Pipe:
                     subject(launch, _new(Token, (at, stamps)))
             elif kind == RUN:
                 if self._free_at > now:
-                    due = self._free_at
+                    due = 0 if self._free_at == _NEVER else self._free_at
+                    break
+                if self._sim.faults.armed and not (subject := self._disturbed(subject)):
                     break
                 self._start(subject, at, *details)
             elif flights:
@@ -101,6 +107,14 @@ class Pipe:
         if due and due != self._due:
             self._due = due
             self._sim.schedule(self._timer, due, 0)
+
+    def _disturbed(self, work: Work) -> Work | None:
+        """`work` under the injected faults, or None if the engine hangs."""
+        factor = engine_factor(self._sim, self._launch.chip.unit.dev, self.name)
+        if factor is None:
+            self._free_at = _NEVER
+            return None
+        return work._replace(busy=round(work.busy * factor))
 
     def _wake_unit(self) -> None:
         self.watched = False

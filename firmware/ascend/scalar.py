@@ -14,10 +14,11 @@ from accelemu.firmware.ascend.dcache import DataCache
 from accelemu.firmware.ascend.l2 import Tags
 from accelemu.firmware.ascend.pipe import Pipe
 from accelemu.firmware.ascend.sync import Flag, Member
+from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.thread import Thread
 from accelemu.firmware.core import Fault
-from accelemu.firmware.engines.memory import OFFSET_MASK, Memory
+from accelemu.firmware.engines.memory import OFFSET_MASK
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import Timer
 from accelemu.uapi.clock import MS, NS
@@ -36,15 +37,29 @@ def pause() -> Generator[None, None, None]:
     yield
 
 
+class _CoreContext(ControlContext):
+    """A job as one core sees it: with that core's scratchpads, and the job's step budget."""
+
+    def __init__(self, job: ControlContext, core: "Core") -> None:
+        super().__init__(job.unit, job.name, job.memory.virtual, core.scratchpads)
+        self.job, self.probe = job.job, job.probe
+        self._whole = job
+
+    def take_steps(self, count: int) -> None:
+        self._whole.take_steps(count)
+
+    def take_while_step(self) -> None:
+        self._whole.take_while_step()
+
+
 class ScalarUnit(Thread):
     preemptible = False
 
     def __init__(self, launch: "Launch", core: "Core", member: Member) -> None:
-        super().__init__(launch.context, core.name)
-        self.launch = launch
+        super().__init__(_CoreContext(launch.context, core), core.name)
+        self.launch: Launch = launch
         self.core = core
         self.member = member
-        self.memory = Memory(launch.context.memory.virtual, core.scratchpads)
         self.pipes: dict[int, Pipe] = {
             number: Pipe(self, engine) for number, engine in core.engines.items()
         }
@@ -55,10 +70,8 @@ class ScalarUnit(Thread):
         self._bypasses: list[range] = []
         self._timer = Timer(self.sim, self._resume)
         self._coroutine: Coroutine[Any, Any, None] | None = None
-        self.handlers |= {
-            packets.CacheFlush: self._flush,
-            ascend.BypassL2: self._bypass,
-        }
+        self.handlers[packets.CacheFlush] = self._flush
+        self.handlers[ascend.BypassL2] = self._bypass
 
     def start(self, program: list[Instruction], registers: list[int]) -> None:
         self._coroutine = self._run(program, registers)

@@ -122,7 +122,7 @@ def _cycles(bench: Bench, operation: Operation, tiles: list[Tile], *, fused: boo
     if fused:
         each /= vector.fused_issue
     loads = [region.address for region in operation.sources if _in_ub(bench, region)]
-    if len(loads) == 2 and _banks_conflict(*loads, groups=vector.bank_groups):
+    if len(loads) == 2 and _banks_conflict(loads[0], loads[1], vector.bank_groups):
         each = max(each, 2)
     elif loads or _in_ub(bench, operation.output):
         each = max(each, 1)

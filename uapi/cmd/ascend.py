@@ -13,6 +13,8 @@ REPEAT = 8 * BLOCK
 """Bytes that a vector instruction handles at a time."""
 FRACTAL = 16
 """The rows of a fractal."""
+FRACTALS_IN_FLIGHT = 10
+"""A matmul with fewer can still be writing when the next one reads its sums (ASC-18)."""
 
 EVENT_IDS = 8
 USER_EVENT_IDS = 6
