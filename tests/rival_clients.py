@@ -12,8 +12,11 @@ import trio
 
 from accelemu.tools.faults import KINDS
 from accelemu.uapi.clock import SEC, US
+from accelemu.uapi.cmd.ascend import UB, CopyPad, Pipe
 from accelemu.uapi.trace.fault import FaultInjected
 from accelemu.umd import CommandBuilder, JobError
+from accelemu.umd.ascend.device import AscendDevice
+from accelemu.umd.cmd.ascend import AscendBuilder
 
 # These harm one client. The others may cost every client of a device its work.
 AIMED = {"hang", "mmu-fault", "kill"}
@@ -23,7 +26,9 @@ HARMLESS_ON_NATIVE = {"lost-irq", "lost-doorbell"}
 UNHEARD = {"lost-reply"}
 
 
-async def multiply(device, rng):
+async def compute(device, rng):
+    if isinstance(device, AscendDevice):
+        return await relay(device, rng)
     if not device.MATMUL_TYPES:
         return await pipeline(device, rng)
     numbers = np.random.default_rng(rng.randrange(2**32))
@@ -31,6 +36,20 @@ async def multiply(device, rng):
     options = {"columns": rng.choice((1, 2))} if hasattr(device, "columns") else {}
     np.testing.assert_array_equal(await device.matmul(a, b, **options), a.astype(int) @ b)
     return None
+
+
+async def relay(device, rng):
+    """Each block takes a row through its core's UB, on two pipes."""
+    rows = np.random.default_rng(rng.randrange(2**32)).integers(0, 256, (60, 256), np.uint8)
+    cb = AscendBuilder()
+    cb.post(CopyPad(UB, cb.arg(0) + 256 * cb.block, 256))
+    cb.set_flag(Pipe.MTE2, Pipe.MTE3)
+    cb.wait_flag(Pipe.MTE2, Pipe.MTE3)
+    cb.post(CopyPad(cb.arg(1) + 256 * cb.block, UB, 256))
+    rows = rows[: rng.choice((2, 8, 60))]
+    source, result = await device.upload(rows), await device.buffer(rows.shape)
+    await (await device.stream()).run(cb, source, result, blocks=len(rows))
+    np.testing.assert_array_equal(result.array, rows)
 
 
 async def idle(device, rng):
@@ -67,7 +86,7 @@ async def misbehave(device, rng):
 
 async def give_up(device, rng):
     with trio.move_on_after(rng.choice((2e-5, 2e-4, 7e-3)) * rng.random()):
-        await multiply(device, rng)
+        await compute(device, rng)
 
 
 def holdings(machine):
@@ -99,7 +118,7 @@ async def main(machine):
     machine.sim.trace.attach(note)
     async with trio.open_nursery() as nursery:
         for index, device in enumerate(kernel.devices):
-            acts = [multiply, multiply, idle, give_up]
+            acts = [compute, compute, idle, give_up]
             acts += [pipeline, misbehave] * (device.driver == "accelemu")
             for number in range(3):
                 process = machine.process(f"{device.name}-{number}")

@@ -250,7 +250,7 @@ class Simulator:
         wanted = callers or hangs.polled or any(task.seq for task in waiting)
         # Whatever was set this long ago and has not come yet is no part of the loop.
         old = self._seq - hangs.patience // 2
-        due = [when for when, _, seq, item in self._heap if item.seq == seq < old]
+        due: list[float] = [when for when, _, seq, item in self._heap if item.seq == seq < old]
         due.append(self._clock.standing_deadline(hangs.patience // 64))
         if wanted and min(due) > self.now + HOPE:
             title = (

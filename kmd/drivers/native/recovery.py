@@ -34,8 +34,10 @@ class Recovery:
         self._device = device
         self._sim = device.sim
         self._reset_done = WaitQueue(device.sim)
+        self._answered = False
 
     def reset_done(self) -> None:
+        self._answered = True
         self._reset_done.wake_all()
 
     async def job_timed_out(self, ring: Ring, job: QueueJob) -> TimeoutStatus:
@@ -159,8 +161,10 @@ class Recovery:
     async def _wait_for_reset(self, ring: str, duration: int) -> bool:
         began, device = self._sim.now, self._device
         deadline = began + duration + device.bus.interrupt_latency + _PATIENCE
-        answered = await self._reset_done.wait(f"the reset of {ring or device.name}", deadline)
-        succeeded = answered and not device.dead
+        self._answered = False
+        if not await self._reset_done.wait(f"the reset of {ring or device.name}", deadline):
+            device.interrupt()  # A late or lost interrupt is no reason to harm other clients.
+        succeeded = self._answered and not device.dead
         device.log(f"reset of {ring or 'the device'} {'succeeded' if succeeded else 'failed'}")
         if self._sim.trace.on:
             self._sim.trace.emit(

@@ -127,7 +127,7 @@ MUTATIONS = [
     ),
     Mutation(
         "blames the innocent",
-        Recovery._reset_device,
+        Recovery._lose_groups,
         "_INNOCENT",
         "abi.DRM_ACCELEMU_GROUP_STATE_TIMEDOUT",
         "device-reset-has-innocent-victims",
