@@ -1,6 +1,8 @@
 """Binary sync objects: the slot, the host's waits, and sharing by descriptor."""
 
 import errno
+import functools
+import itertools
 import os
 
 from accelemu.tools.conform.case import case, expect, expect_equal, expect_errno
@@ -76,6 +78,27 @@ async def wait_for_submit(t: Target) -> None:
         await t.expect_blocked(signaled)
         await gate.signal()
         await signaled.woken()
+
+
+@case("SYNC-2", "SYNC-5")
+async def wait_keeps_the_first_fence(t: Target) -> None:
+    """A blocked wait keeps the fence that it found, or that came first, through any replacement."""
+    client = await t.syncobj_client()
+    for point, flags in itertools.product((0, 1), (0, FOR_SUBMIT)):
+        first, later = await t.gate(client.sys), await t.gate(client.sys)
+        handle = await client.create_syncobj()
+        if not flags:
+            await client.import_fence(first.fd, handle, point)
+        wait = functools.partial(client.wait, [handle], [point], flags=flags, timeout=5 * SEC)
+        async with t.blocked(wait) as waiter:
+            if flags:
+                await client.import_fence(first.fd, handle, point)
+            await client.reset(handle)
+            await client.import_fence(later.fd, handle, point)
+            await later.signal()
+            await t.expect_blocked(waiter)
+            await first.signal()
+            await waiter.woken()
 
 
 @case("SYNC-6", "FENCE-8")

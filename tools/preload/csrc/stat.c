@@ -3,11 +3,18 @@
 
 #include <sys/sysmacros.h>
 
+/* The file system of our nodes. Linux gives out no anonymous device of this number. */
+#define DEVTMPFS makedev(0, 1 << 20)
+
 static void show_as_device(struct stat *status, dev_t device)
 {
 	status->st_mode = device ? S_IFCHR | 0666 : 0600;	/* An anonymous inode has no type. */
 	status->st_rdev = device;
 	status->st_size = status->st_blocks = 0;
+	if (device) {	/* Programs compare these to tell whether a descriptor is of a given node. */
+		status->st_dev = DEVTMPFS;
+		status->st_ino = device;
+	}
 }
 
 static void disguise(int folder, const char *path, struct stat *status)
@@ -71,6 +78,9 @@ EXPORT int statx(int folder, const char *path, int flags, unsigned int mask, str
 		found->stx_mode = status.st_mode;
 		found->stx_size = status.st_size;
 		found->stx_mtime.tv_sec = status.st_mtime;
+		found->stx_ino = status.st_ino;
+		found->stx_dev_major = major(status.st_dev);
+		found->stx_dev_minor = minor(status.st_dev);
 		found->stx_rdev_major = major(status.st_rdev);
 		found->stx_rdev_minor = minor(status.st_rdev);
 	}
