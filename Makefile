@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-slow: $(VENV)/.browser
+test-slow: $(VENV)/.browser $(VENV)/xrt/run
 	$(BIN)/pytest -n auto -m slow
 
 lint: $(VENV)/.dev
@@ -43,3 +43,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 $(VENV)/.browser: $(VENV)/.dev
 	$(BIN)/pip install --quiet --editable ".[browser]"
 	touch $@
+
+# AMD's XRT and libdrm come from Debian's archive. Without apt, the tests that need them skip.
+$(VENV)/xrt/run: tests/tools/clients/unpack-xrt.sh | $(BIN)/pip
+	rm -rf $(@D)
+	if command -v apt-get >/dev/null; then $< $(@D); fi

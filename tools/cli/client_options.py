@@ -43,7 +43,8 @@ def apply_client_options(
         machine.bind_stand_in(*stand_in)
     if log_ioctls is not None:
         stream = sys.stderr if log_ioctls == "-" else _open_log(Path(log_ioctls))
-        machine.kernel.ioctl_watcher = IoctlLog(stream)
+        machine.kernel.ioctl_watcher = log = IoctlLog(stream)
+        machine.sim.trace.attach(log.show_driver_log)
 
 
 def _open_log(path: Path) -> TextIO:

@@ -102,7 +102,11 @@ async def _matmul(
     require_positive(m=m, k=k, n=n, columns=columns)
     target = (await machine.open_device()).target(columns)
     sizes: Any = parse_tile(tile)
-    return compile_matmul(target, m, k, n, dtype, out, sizes).program
+    kernel = compile_matmul(target, m, k, n, dtype, out, sizes, avoid_padding=True)
+    if kernel.padded != kernel.shape:
+        padded = "m={}, k={}, n={}".format(*kernel.padded)
+        click.echo(f"note: the host must pad the matrices with zeros, to {padded}", err=True)
+    return kernel.program
 
 
 def _report(program: Program, xclbin: Path, control: Path, as_json: bool) -> None:

@@ -10,11 +10,17 @@ from typing import TextIO
 
 from accelemu.kmd.drm import DrmFile
 from accelemu.kmd.kernel import File, Process
+from accelemu.kmd.kernel.process import ERESTARTSYS
 from accelemu.tools.clients.decode import Fields, decode, join
 from accelemu.tools.text import printable
 from accelemu.uapi import abi
 from accelemu.uapi.clock import SEC, format_time
 from accelemu.uapi.headers import Request, RequestFields
+from accelemu.uapi.trace.kernel import DriverLog
+from accelemu.uapi.trace.tracer import Event
+
+_ERRNO_NAMES = {**errno.errorcode, errno.EOPNOTSUPP: "EOPNOTSUPP"}
+"""As the kernel spells them, where Python says ENOTSUP."""
 
 
 class IoctlLog:
@@ -35,23 +41,30 @@ class IoctlLog:
         call = caller.pid, fd, number, address
         if self._unfinished != call:
             argument = hex(address) if before is None else join(before)
-            self._start_line(caller, f"ioctl({fd}, {name}, {argument}")
+            self._start_line(caller.clock.now, f"[pid {caller.pid}] ioctl({fd}, {name}, {argument}")
             self._unfinished = call
         result = "?"
         try:
             yield
             result = "0"
         except OSError as error:
-            code = errno.errorcode.get(error.errno or 0, error.errno)
+            code = _ERRNO_NAMES.get(error.errno or 0, error.errno)
             # A restarted call is the same call to its maker, so its line stays open.
-            result = "" if code == "ERESTART" else f"-1 {code} ({printable(error.strerror or '')})"
+            reason = printable(error.strerror or "")
+            result = "" if error.errno == ERESTARTSYS else f"-1 {code} ({reason})"
             raise
         finally:
             if result:
                 if self._unfinished != call:
-                    self._start_line(caller, f"<... {name} resumed>")
+                    self._start_line(caller.clock.now, f"[pid {caller.pid}] <... {name} resumed>")
                 after = _read_argument(caller, request, address, size)
                 self._end_line(before or {}, after or {}, result, caller.clock.now - start)
+
+    def show_driver_log(self, time: int, event: Event) -> None:
+        """A trace sink. A command that fails says why only there."""
+        if isinstance(event, DriverLog):
+            self._start_line(time, f"{event.device}: {printable(event.message)}\n")
+            self._unfinished = None
 
     def _end_line(self, before: Fields, after: Fields, result: str, blocked: int) -> None:
         changed = {name: text for name, text in after.items() if text != before.get(name)}
@@ -60,9 +73,9 @@ class IoctlLog:
         self._write(f"{output}) = {result}{duration}\n")
         self._unfinished = None
 
-    def _start_line(self, caller: Process, text: str) -> None:
+    def _start_line(self, time: int, text: str) -> None:
         cut = "" if self._unfinished is None else " <unfinished ...>\n"
-        self._write(f"{cut}{caller.clock.now / SEC:.6f} [pid {caller.pid}] {text}")
+        self._write(f"{cut}{time / SEC:.6f} {text}")
 
     def _write(self, text: str) -> None:
         with contextlib.suppress(OSError):  # A full disk must not fail the client's call.

@@ -88,9 +88,13 @@ def _engines(engines: list[Document]) -> Iterator[tuple[str, str]]:
         if len(group) <= _ENGINES_SINGLY:
             yield from ((engine["name"], _bar(engine["busy"])) for engine in group)
         else:
-            used = f"{sum(map(bool, shares))} in use, the busiest {max(shares):.0%}"
+            used = f"{sum(map(bool, shares))} in use, the busiest {_percent(max(shares))}"
             yield f"{len(group)} {kind}", f"{_bar(sum(shares) / len(group))}  {used}"
 
 
 def _bar(share: float) -> str:
-    return f"{'#' * round(share * _BAR):.<{_BAR}} {share:4.0%}"
+    return f"{'#' * round(share * _BAR):.<{_BAR}} {_percent(share):>4}"
+
+
+def _percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"

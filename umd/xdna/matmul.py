@@ -78,8 +78,13 @@ def compile_matmul(
     dtype: str = "int8",
     out: str | None = None,
     tile: Sizes | None = None,
+    *,
+    avoid_padding: bool = False,
 ) -> MatmulKernel:
-    """`tile` is what one core multiplies in a step."""
+    """`tile` is what one core multiplies in a step.
+
+    `avoid_padding` puts buffers of exactly the matrices' shapes before speed, if it can.
+    """
     if dtype not in OUTPUTS:
         raise InputError(f"XDNA multiplies in {' or '.join(OUTPUTS)}, not {dtype}")
     wide = OUTPUTS[dtype][0]
@@ -90,14 +95,17 @@ def compile_matmul(
         raise InputError(f"a matrix has no negative size, as in {m} x {k} x {n}")
     shape = (max(m, 1), max(k, 1), max(n, 1))
     if tile is None:
-        tile = min(
-            _tiles(shape, dtype, out), key=functools.partial(_cost, target, shape, dtype, out)
-        )
+        tiles = list(_dividing_tiles(target, shape, dtype, out)) if avoid_padding else []
+        cost = functools.partial(_cost, target, shape, dtype, out)
+        tile = min(tiles or _tiles(shape, dtype, out), key=cost)
     elif len(sizes("tile", tile)) != 3:
         raise InputError(f"tile must have three sizes, m, k and n, not {tile!r}")
     accumulator = wide if _core_bytes(tile, dtype, out, wide) <= _CORE_BYTES else out
     cores, refusals = _cores(target, shape, tile), []
-    for stage in _stages(shape, tile, dtype):
+    stages = _stages(shape, tile, dtype)
+    if avoid_padding:
+        stages.sort(key=lambda stage: -shape[1] % (stage * tile[1]))
+    for stage in stages:
         padded = _padded(shape, tile, (cores[0], stage, cores[1]))
         graph = matmul_graph(padded, tile, dtype, out, accumulator, stage=stage, cores=cores)
         # A long round hides the next one's start by itself, and a short queue preempts sooner.
@@ -181,6 +189,15 @@ def _tiles(shape: Sizes, dtype: str, out: str) -> Iterator[Sizes]:
         tiles = ((m, k, n) for k in reversed(depths))
         fits = (t for t in tiles if _core_bytes(t, dtype, out, OUTPUTS[dtype][0]) <= _CORE_BYTES)
         yield from itertools.islice(fits, 3)
+
+
+def _dividing_tiles(target: Target, shape: Sizes, dtype: str, out: str) -> Iterator[Sizes]:
+    """Those that fit with a wide accumulator, and cover the matrices in whole rounds."""
+    for m, k, n in itertools.product(*([s for s in _SIDES if size % s == 0] for size in shape)):
+        rows, columns = _cores(target, shape, tile := (m, k, n))
+        fits = _core_bytes(tile, dtype, out, OUTPUTS[dtype][0]) <= _CORE_BYTES
+        if fits and _padded(shape, tile, (rows, 1, columns)) == shape:
+            yield tile
 
 
 def _cost(target: Target, shape: Sizes, dtype: str, out: str, tile: Sizes) -> float:

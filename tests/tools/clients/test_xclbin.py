@@ -69,6 +69,13 @@ def test_the_files_and_the_reported_layout_are_enough_to_multiply(rng):
         assert np.array_equal(buffers[2].array.reshape(c.shape), a.astype(np.int32) @ b)
 
 
+@pytest.mark.parametrize(("size", "padded"), [(256, False), (768, False), (100, True)])
+def test_matrices_are_padded_only_if_they_must_be_and_then_it_is_said(size, padded):
+    result = package(f"matmul -p m={size} -p k={size} -p n={size} --json")
+    shapes = [each["shape"] for each in json.loads(result.stdout)["buffers"]]
+    assert (shapes != [[size, size]] * 3, "must pad" in result.stderr) == (padded, padded)
+
+
 def test_a_script_gives_any_program():
     Path("mine.py").write_text(
         "from accelemu.umd.xdna import Program\n"
