@@ -84,6 +84,11 @@ class AddressSpace:
         start = next(self._vmas.irange(maximum=address, reverse=True), None)
         return None if start is None or address >= self._vmas[start].end else self._vmas[start]
 
+    def overlaps(self, address: int, size: int) -> list[Vma]:
+        first = self.find(address)
+        starts = self._vmas.irange(first.address if first else address, address + size - 1)
+        return [self._vmas[start] for start in starts]
+
     def locked(self) -> int:
         """How many bytes are mapped with MAP_LOCKED."""
         return sum(len(vma.data) for vma in self._vmas.values() if vma.locked)
@@ -93,7 +98,7 @@ class AddressSpace:
         if len(self._vmas) >= MAX_MAPPINGS:
             raise OSError(errno.ENOMEM, f"the limit is {MAX_MAPPINGS} mappings")
         for address in (self._next_address, MMAP_BASE):
-            while overlaps := self._overlaps(address, size):
+            while overlaps := self.overlaps(address, size):
                 address = overlaps[-1].end + 4096
             if address + size <= TASK_SIZE:
                 return address
@@ -113,7 +118,7 @@ class AddressSpace:
             self.map(vma)
 
     def unmap(self, address: int, size: int) -> None:
-        for vma in self._overlaps(address, size):
+        for vma in self.overlaps(address, size):
             del self._vmas[vma.address]
             for start, end in ((vma.address, address), (address + size, vma.end)):
                 if start < end:
@@ -129,11 +134,6 @@ class AddressSpace:
         self._arguments[slot] = view
         self._next_slot = slot + 1
         return slot << _SLOT_BITS
-
-    def _overlaps(self, address: int, size: int) -> list[Vma]:
-        first = self.find(address)
-        starts = self._vmas.irange(first.address if first else address, address + size - 1)
-        return [self._vmas[start] for start in starts]
 
     def _pieces(self, address: int, size: int) -> Iterator[Bytes]:
         while size:

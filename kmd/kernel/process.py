@@ -277,6 +277,9 @@ class Process:
         layout = f"<{count}{code}"
         return struct.unpack(layout, self.copy_from_user(address, struct.calcsize(layout)))
 
+    def prepare_to_pin(self, ranges: abc.Sequence[tuple[int, int]]) -> None:
+        """Have `memory` list the pages at each address and length. It may raise ERESTARTSYS."""
+
     def has_passed(self, deadline: int) -> bool:
         """Whether the process's own clock has reached a deadline that it gave."""
         return deadline <= self._sim.now

@@ -1,4 +1,4 @@
-"""`accelemu serve`: keep a machine up for programs to join. `exec` runs its own machine this way."""
+"""`accelemu serve`: keep a machine up for programs to join. `exec` runs its own this way."""
 
 import contextlib
 import signal

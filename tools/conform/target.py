@@ -70,6 +70,10 @@ class Target:
         self.peers = peers
         self.processes: list[Process | LinuxProcess] = []
         self._machine = machine
+        self.real = machine is None
+        self.moment = 50 * MS if self.real else MS
+        """A time in which a few calls can surely be made, and by which a sleep may overrun."""
+        self.always_privileged = self.real and not os.geteuid()
 
     @property
     def machine(self) -> Machine:

@@ -68,8 +68,8 @@ class Channel:
         except OSError:
             raise HangUp from None
 
-    async def ask(self, kind: Kind, value: int, fd: int = -1) -> int:
-        self.send(kind, 0, value, fd=fd)
+    async def ask(self, kind: Kind, value: int, fd: int = -1, text: bytes = b"") -> int:
+        self.send(kind, 0, value, text, fd)
         answer = await self.receive()
         if answer.op != Op.ANSWER:
             raise HangUp

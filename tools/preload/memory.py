@@ -15,7 +15,8 @@ from accelemu.kmd.kernel.address_space import AddressSpace
 _PROCMAP_QUERY = 0xC0686611
 _QUERY = struct.Struct("=6Q56x")
 """Size, flags and address in; the mapping's start, end and protection out."""
-_READABLE, _WRITABLE = 1, 2
+_READABLE, _WRITABLE, _SHARED = 1, 2, 8
+_LETTERS = {b"r": _READABLE, b"w": _WRITABLE, b"s": _SHARED}
 _MAX_OFFSET = 1 << 63
 
 
@@ -64,19 +65,29 @@ class RealMemory(AddressSpace):
             pass
         raise OSError(errno.EFAULT, f"cannot write {size} bytes at address {address:#x}")
 
+    def is_private(self, address: int, size: int) -> bool:
+        """Whether all of a range is ordinary writable memory."""
+        return self._covers(address, size, _WRITABLE | _SHARED, _WRITABLE)
+
+    def is_shared(self, address: int, size: int) -> bool:
+        return self._covers(address, size, _READABLE | _SHARED, _READABLE | _SHARED)
+
     def close(self) -> None:
         os.close(self._mem)
         os.close(self._maps)
         self._mem = self._maps = -1
 
     def _allows(self, address: int, size: int, access: int) -> bool:
-        end = address + size
-        if not size or (size <= self.writable.get(address, 0) and end < _MAX_OFFSET):
+        if not size or (size <= self.writable.get(address, 0) and address + size < _MAX_OFFSET):
             return True
+        return self._covers(address, size, access, access)
+
+    def _covers(self, address: int, size: int, mask: int, wanted: int) -> bool:
+        end = address + size
         if end >= _MAX_OFFSET:
             return False
         for start, stop, protection in self._mappings(address):
-            if start > address or not protection & access:
+            if start > address or protection & mask != wanted:
                 return False
             if (address := stop) >= end:
                 return True
@@ -101,4 +112,4 @@ class RealMemory(AddressSpace):
                 span, modes, _ = line.split(maxsplit=2)
                 start, stop = (int(edge, 16) for edge in span.split(b"-"))
                 if stop > address:
-                    yield start, stop, _READABLE * (b"r" in modes) | _WRITABLE * (b"w" in modes)
+                    yield start, stop, sum(bit for each, bit in _LETTERS.items() if each in modes)

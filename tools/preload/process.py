@@ -17,7 +17,7 @@ from trio.lowlevel import current_task
 
 from accelemu.firmware.sim import WaitQueue
 from accelemu.kmd.fence import Fence
-from accelemu.kmd.kernel import File, Kernel, Process
+from accelemu.kmd.kernel import File, Kernel, Kref, Process
 from accelemu.kmd.kernel.fd_table import FdTable
 from accelemu.kmd.kernel.process import ERESTARTSYS
 from accelemu.tools.preload.channel import Channel
@@ -25,6 +25,7 @@ from accelemu.tools.preload.clock import PacedClock
 from accelemu.tools.preload.exports import Exports
 from accelemu.tools.preload.memory import RealMemory
 from accelemu.tools.preload.protocol import Kind
+from accelemu.tools.preload.user_pages import UserPages
 
 _FD = struct.Struct("=i")
 _MAX_LOOKUPS = 64
@@ -40,8 +41,8 @@ class Thread:
         self.asleep_on: WaitQueue | None = None
         self.files: dict[int, File | None] = {}
         """The descriptors that are known, with a reference to each that is open."""
-        self.wanted = -1
-        """The one that the call must be restarted for."""
+        self.wanted: int | list[range] = -1
+        """The descriptor, or the private memory, that the call must be restarted for."""
         self.made: dict[int, tuple[File, bool]] = {}
         """By made-up number, each new file and whether it is to be close-on-exec."""
 
@@ -102,6 +103,7 @@ class RealProcess(Process):
         self.threads: dict[trio.lowlevel.Task, Thread] = {}
         self.said_goodbye = False
         self.memory = memory
+        self.user_pages = UserPages(kernel, memory)
         self.copy_from_user, self.copy_to_user = memory.read, memory.write
         for console in self._files.drain():
             console.put()
@@ -113,6 +115,7 @@ class RealProcess(Process):
         self, thread: Thread, file: File, fd: int, request: int, address: int, writable: int
     ) -> None:
         thread.files[fd] = file.get()
+        copies: list[Kref] = []
         self.memory.writable[address] = writable
         try:
             while True:
@@ -122,10 +125,17 @@ class RealProcess(Process):
                 except OSError as error:
                     if error.errno != ERESTARTSYS:
                         raise
-                await thread.channel.ask(Kind.ASK_SEND, thread.wanted)
-                sent = thread.channel.fds
-                thread.files[thread.wanted] = self._exports.recognise(sent.pop()) if sent else None
+                channel, wanted = thread.channel, thread.wanted
+                if isinstance(wanted, int):
+                    await channel.ask(Kind.ASK_SEND, wanted)
+                    sent = channel.fds
+                    thread.files[wanted] = self._exports.recognise(sent.pop()) if sent else None
+                else:
+                    for part in wanted:
+                        copies.append(await self.user_pages.share(channel, part))
         finally:
+            for copy in copies:
+                copy.put()
             self.memory.writable.pop(address, None)
             while thread.files:
                 if held := thread.files.popitem()[1]:
@@ -138,7 +148,14 @@ class RealProcess(Process):
         """Its last connection has closed."""
         self.notice_death()
         await self._exit(killed=self.killed)
+        self.user_pages.close()
         self.memory.close()
+
+    def prepare_to_pin(self, ranges: Sequence[tuple[int, int]]) -> None:
+        for address, size in ranges:
+            if parts := self.user_pages.private_parts(address, size):
+                self.threads[current_task()].wanted = parts
+                raise OSError(ERESTARTSYS, "the pages have yet to be shared")
 
     def has_passed(self, deadline: int) -> bool:
         return super().has_passed(deadline) or deadline <= self._paced.wall()

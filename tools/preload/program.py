@@ -67,7 +67,8 @@ def spawn(path: str, argv: Sequence[str], variables: Mapping[str, str]) -> int:
     """Start the program. What it orphans comes to us, so that none of it outlives a Ctrl-C."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     try:
-        return os.posix_spawn(path, argv, _environment(variables), setsigdef=_IGNORED_BY_PYTHON)
+        environment = _environment(variables)
+        return os.posix_spawn(path, list(argv), environment, setsigdef=_IGNORED_BY_PYTHON)
     except OSError as error:
         raise InputError(f"{argv[0]}: cannot run: {error.strerror}") from None
 

@@ -37,6 +37,8 @@ class Kind(enum.IntEnum):
     DONE = 1
     ASK_SEND = 2
     ASK_INSTALL = 3
+    ASK_SHARE = 4
+    ASK_UNSHARE = 5
 
 
 def signed(value: int) -> int:

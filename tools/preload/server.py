@@ -60,6 +60,7 @@ class Server:
             "ACCELEMU_LABEL": self.exports.label,
         }
         sim.hangs.patience = 0  # A real process may be about to do what the machine waits for.
+        self.kernel.ram.free(self.kernel.ram.allocate(1))  # The first slab stays: open it now.
         self._spare = os.dup(listener.fileno())
         self.clock.watch(listener.fileno(), lambda: self._accept(listener))
         try:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from accelemu.tools.preload.server import Server
 
 _PROC_FILE = re.compile(r"/proc/\d+/(mem|maps)")
+_UNPINNING = (Op.IOCTL, Op.CLOSE)
 _SEEK_MAX = 4
 _COMM_LENGTH = 15
 
@@ -70,6 +71,8 @@ class Session:
                     error, reply = 0, await handler(self, message)
                 except OSError as failure:
                     error, reply = failure.errno or errno.EIO, _OK
+                if self._process and self._process.user_pages.copies and message.op in _UNPINNING:
+                    await self._process.user_pages.unshare_unpinned(channel)
                 for level in levels.values():  # Any call may have fenced any dma-buf.
                     level.refresh()
                 try:
@@ -119,6 +122,7 @@ class Session:
 
     async def fork(self, message: Message) -> Reply:
         self._inherited.inherit(self.process.memory)
+        self.process.user_pages.withhold_from(self._inherited)
         await self._leave()
         return _OK
 

@@ -125,6 +125,7 @@ def pin_pages(process: Process, ranges: Sequence[tuple[int, int]], pinned: int) 
         raise OSError(errno.EINVAL, "a buffer cannot be empty")
     if limit is not None and not process.privileged and pinned + total > limit:
         raise OSError(errno.ENOMEM, f"pinning {total} bytes would pass RLIMIT_MEMLOCK, {limit}")
+    process.prepare_to_pin(ranges)
     pieces = []
     for address, length in ranges:
         end = address + length

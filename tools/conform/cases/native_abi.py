@@ -147,8 +147,9 @@ async def bad_groups(t: Target) -> None:
     ):
         with expect_errno(errno.EINVAL):
             await client.create_group(**fields)
-    with expect_errno(errno.EACCES):
-        await client.create_group(HIGH)
+    if not t.always_privileged:
+        with expect_errno(errno.EACCES):
+            await client.create_group(HIGH)
 
 
 @case("PAN-7", "IOCTL-5")

@@ -115,7 +115,7 @@ async def fault_ends_one_group(t: Target) -> None:
     group = await client.create_group(count=2)
     gate, done = await t.gate(client.sys), await client.create_syncobj()
     sibling = await client.start(group=group, after=[gate.fd], dst=DATA + 4, value=1)
-    bad = job({"queue_index": 1, "syncs": [signal_op(done)]}, delay=MS, dst=FREE)
+    bad = job({"queue_index": 1, "syncs": [signal_op(done)]}, delay=t.moment, dst=FREE)
     await client.submit(bad, group=group)
     behind = await client.start(group=group, queue=1, dst=DATA + 4, value=1)
     fences = [await client.export_fence(done), behind, sibling]

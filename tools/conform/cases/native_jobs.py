@@ -17,7 +17,7 @@ from accelemu.tools.conform.cases._native import (
 from accelemu.tools.conform.client import READ, WRITE, Client, text
 from accelemu.tools.conform.target import Target
 from accelemu.uapi import Struct, abi
-from accelemu.uapi.clock import MS, SEC
+from accelemu.uapi.clock import MS, NS, SEC
 
 ONE_RING = {"queues.shared_rings": 1, "queues.ring_entries": 1}
 READS, WRITES = abi.DRM_ACCELEMU_BO_ACCESS_READ, abi.DRM_ACCELEMU_BO_ACCESS_WRITE
@@ -27,9 +27,9 @@ READS, WRITES = abi.DRM_ACCELEMU_BO_ACCESS_READ, abi.DRM_ACCELEMU_BO_ACCESS_WRIT
 async def fence_follows_the_work(t: Target) -> None:
     """A job's fence stays pending until its result is in memory."""
     client = await native(t)
-    fence = await client.start(delay=2 * MS, dst=DATA, value=7)
-    await t.sleep(MS)
-    expect_equal((await client.status(fence), client.data[0]), (0, 0), "status and word at 1 ms")
+    fence = await client.start(delay=2 * t.moment, dst=DATA, value=7)
+    await t.sleep(t.moment)
+    expect_equal((await client.status(fence), client.data[0]), (0, 0), "status and word halfway")
     expect_equal((await client.finish(fence), client.data[0]), (1, 7), "status and word")
 
 
@@ -254,15 +254,15 @@ async def fdinfo_counts_a_clients_own_time(t: Target) -> None:
     client, idle = await native(t), await native(t)
     key = f"drm-engine-{text((await client.info()).rings[0].name)}"
 
-    async def busy_ms(of: Client) -> int:
-        return round(int((await of.fdinfo())[key].removesuffix(" ns")) / 1e6)
+    async def moments(of: Client) -> int:
+        return round(int((await of.fdinfo())[key].removesuffix(" ns")) * NS / t.moment)
 
-    fence = await client.start(delay=10 * MS)
-    await t.sleep(4 * MS)
-    expect_equal(await busy_ms(client), 4, "the time so far")
+    fence = await client.start(delay=10 * t.moment)
+    await t.sleep(4 * t.moment)
+    expect_equal(await moments(client), 4, "the time so far")
     expect_equal((await client.fdinfo())["drm-active-memory"], "8 KiB", "the active memory")
     await client.finish(fence)
     await client.call(abi.DRM_IOCTL_ACCELEMU_GROUP_DESTROY, group_handle=client.group)
     await t.sleep(5 * MS)
-    expect_equal((await busy_ms(client), await busy_ms(idle)), (10, 0), "the clients' times")
+    expect_equal((await moments(client), await moments(idle)), (10, 0), "the clients' times")
     expect_equal((await client.fdinfo())["drm-active-memory"], "0", "the active memory")

@@ -154,14 +154,14 @@ async def user_queue_meets_syncobjs(t: Target) -> None:
     """A signal covers the entries before it, and a wait holds back only those after it."""
     queue = await user_queue(t)
     client, gate = queue.client, await t.gate(queue.client.sys)
-    queue.push(delay=MS, dst=DATA, value=1)
+    queue.push(delay=t.moment, dst=DATA, value=1)
     first = await queue.fence()
     syncs = [wait_op(await client.import_fence(gate.fd))]
     await client.call(abi.DRM_IOCTL_ACCELEMU_USERQ_WAIT, group_handle=client.group, syncs=syncs)
     queue.push(dst=DATA, value=2)
     second = await queue.fence()
     expect_equal(await client.status(first), 0, "the first fence's status at once")
-    await t.sleep(5 * MS)
+    await t.sleep(5 * t.moment)
     got = await client.status(first), await client.status(second), client.data[0]
     expect_equal(got, (1, 0, 1), "both fences and the word, before the input signals")
     await gate.signal()

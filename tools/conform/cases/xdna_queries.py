@@ -99,6 +99,8 @@ async def describes_the_array(t: Target) -> None:
         (x.row_start, x.row_count, x.dma_channel_count) for x in (meta.shim, meta.mem, meta.core)
     ]
     expect_equal((meta.rows, tiles), (6, [(0, 1, 2), (1, 1, 6), (2, 4, 2)]), "the rows")
+    if t.real:
+        return  # The clocks are at their top only until the first context after boot has gone.
     clocks, info = await npu.ask(3, "amdxdna_drm_query_clock_metadata"), await npu.resources()
     got = [(_name(each.name), each.freq_mhz) for each in (clocks.mp_npu_clock, clocks.h_clock)]
     mp, h, most, now, tasks = {5: (847, 1600, 10, 15, 6), 8: (1267, 1800, 58, 58, 16)}[meta.cols]
@@ -227,8 +229,9 @@ async def last_async_error(t: Target) -> None:
 async def set_state(t: Target) -> None:
     """Settings need privilege, are checked, and read back. Turbo needs an idle device."""
     user, root = await Npu.open(t), await Npu.open(t, t.process(privileged=True), heap=False)
-    with expect_errno(errno.EACCES):
-        await user.set(0, 1)
+    if not t.always_privileged:
+        with expect_errno(errno.EACCES):
+            await user.set(0, 1)
     for param in (1, 2, 5):
         with expect_errno(errno.EOPNOTSUPP):
             await root.set(param, 0)

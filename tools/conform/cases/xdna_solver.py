@@ -109,15 +109,16 @@ async def clock_levels(t: Target) -> None:
     """A raised level outlasts its cause, and a power mode pins the clock."""
     npu = await Npu.open(t, t.process(privileged=True))
     low, medium, top = (792, 1267, 1800) if await npu.columns() == 8 else (800, 1024, 1600)
-    clocks = [await npu.clock()]
+    if not t.real:
+        expect_equal(await npu.clock(), top, "the clock after boot")
     light = await npu.context(gops=1, fps=1)
-    clocks.append(await npu.clock())
+    clocks = [await npu.clock()]
     plain = await npu.context(gops=1)
     raised = await npu.context(gops=1, fps=1)
     for context in (plain, raised):
         await npu.destroy(context)
         clocks.append(await npu.clock())
-    expect_equal(clocks, [top, low, top, low], "the clocks")
+    expect_equal(clocks, [low, top, low], "the clocks")
     for mode, wanted in ((3, top), (2, medium), (1, low)):
         await npu.set(0, mode)
         await npu.destroy(await npu.context())

@@ -92,10 +92,12 @@ static int answer(int to, const struct call *question)
 
 		if (is_open && send_request(to, &request, NULL, &wanted, 1) == 0)
 			return 0;
-	} else {
+	} else if (question->reply.kind == ASK_INSTALL) {
 		if (!question->reply.value)
 			syscall(SYS_fcntl, question->fd, F_SETFD, 0);
 		request.arg[0] = question->fd;
+	} else {
+		request.arg[0] = change_sharing(question);
 	}
 	return send_request(to, &request, NULL, NULL, 0);
 }
@@ -302,4 +304,8 @@ EXPORT void _exit(int status)
 	for (;;)
 		syscall(SYS_exit_group, status);
 }
-ALIAS(_exit, _Exit);
+
+EXPORT void _Exit(int status)
+{
+	_exit(status);
+}

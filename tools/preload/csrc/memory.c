@@ -12,6 +12,7 @@ enum { MAX_MAPPINGS = 65530 };
 /* Where buffers are mapped, so that no other munmap costs a call to the server. */
 static struct range {
 	uintptr_t start, end;
+	bool pinned;	/* the program's own memory, shared only while a device uses it */
 } ranges[MAX_MAPPINGS];
 
 static _Atomic int range_count;
@@ -27,7 +28,7 @@ static struct range range_of(void *address, size_t length)
 {
 	uintptr_t start = (uintptr_t)address, page = getpagesize();
 
-	return (struct range){ start, start + (length + page - 1) / page * page };
+	return (struct range){ start, start + (length + page - 1) / page * page, false };
 }
 
 static void add(struct range range)
@@ -52,12 +53,20 @@ static bool overlaps(struct range range, bool cut)
 		found = true;
 		if (cut) {
 			ranges[i] = ranges[--range_count];
-			add((struct range){ old.start, range.start });
-			add((struct range){ range.end, old.end });
+			add((struct range){ old.start, range.start, old.pinned });
+			add((struct range){ range.end, old.end, old.pinned });
 		}
 	}
 	pthread_mutex_unlock(&lock);
 	return found;
+}
+
+static void remember(struct range range)
+{
+	overlaps(range, true);
+	pthread_mutex_lock(&lock);
+	add(range);
+	pthread_mutex_unlock(&lock);
 }
 
 static void forget(struct range range)
@@ -81,10 +90,7 @@ static int map_file(const struct file *file, void *address, size_t length, int p
 
 	if (forward(&call) < 0)
 		return -1;
-	overlaps(range, true);
-	pthread_mutex_lock(&lock);
-	add(range);
-	pthread_mutex_unlock(&lock);
+	remember(range);
 	mapped = real_mmap(address, length, prot, MAP_SHARED | MAP_FIXED, call.fd, call.reply.value);
 	discard(call.fd);
 	if (mapped != MAP_FAILED)
@@ -140,6 +146,36 @@ EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, 
 	return address;
 }
 
+static int make_private(struct range range)
+{
+	size_t size = range.end - range.start;
+	void *copy = real_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (copy == MAP_FAILED)
+		return -1;
+	memcpy(copy, (void *)range.start, size);
+	return syscall(SYS_mremap, copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, range.start) == -1 ?
+		       -1 : 0;
+}
+
+int change_sharing(const struct call *question)
+{
+	struct range range = { question->reply.range[0], question->reply.range[1], true };
+	void *mapped;
+
+	if (question->reply.kind == ASK_UNSHARE) {
+		overlaps(range, true);
+		return make_private(range) < 0 ? errno : 0;
+	}
+	mapped = real_mmap((void *)range.start, range.end - range.start, PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_FIXED, question->fd, question->reply.value);
+	discard(question->fd);
+	if (mapped == MAP_FAILED)
+		return errno;
+	remember(range);
+	return 0;
+}
+
 static void prepare(void)
 {
 	pthread_mutex_lock(&lock);
@@ -154,6 +190,15 @@ static void resume_parent(void)
 
 static void resume_child(void)
 {
+	for (int i = range_count - 1; i >= 0; i--) {
+		struct range range = ranges[i];
+
+		if (!range.pinned)
+			continue;
+		ranges[i] = ranges[--range_count];
+		if (syscall(SYS_msync, range.start, range.end - range.start, MS_ASYNC) == 0)
+			make_private(range);	/* It is still mapped. */
+	}
 	after_fork_in_child();
 	pthread_mutex_unlock(&lock);
 }

@@ -100,6 +100,10 @@ void before_fork(bool has_mappings);
 void after_fork_in_parent(void);
 void after_fork_in_child(void);
 
+/* memory.c: the answer to ASK_SHARE or ASK_UNSHARE. */
+
+int change_sharing(const struct call *question);
+
 /* tree.c */
 
 /* Where the machine's copy of a path is, using the buffer, or else the path itself. */

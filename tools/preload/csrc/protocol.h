@@ -34,6 +34,8 @@ enum kind {
 	DONE = 1,	/* the call has ended */
 	ASK_SEND,	/* send the descriptor numbered value, if it is open */
 	ASK_INSTALL,	/* keep this descriptor, close-on-exec if value, and say its number or -1 */
+	ASK_SHARE,	/* map this memfd, from offset value, over the range; say the errno */
+	ASK_UNSHARE,	/* make the range private again */
 };
 
 /* Text may follow. */
@@ -45,7 +47,10 @@ struct request {
 struct reply {
 	uint32_t kind, error;
 	uint64_t value;
-	char text[TEXT_MAX];
+	union {
+		char text[TEXT_MAX];
+		uint64_t range[2];	/* start and end */
+	};
 };
 
 #endif
