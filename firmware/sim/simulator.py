@@ -23,7 +23,7 @@ from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
 
 from accelemu.firmware.sim.clock import VirtualClock
 from accelemu.firmware.sim.faults import Injector
-from accelemu.firmware.sim.hangs import HOPE, DeadlockError, HangDetector, LivelockError
+from accelemu.firmware.sim.hangs import DeadlockError, HangDetector, LivelockError
 from accelemu.firmware.sim.task import Killed, Task
 from accelemu.uapi.clock import format_time
 from accelemu.uapi.trace.tracer import Tracer
@@ -74,6 +74,8 @@ class Simulator:
         self._heap: list[tuple[int, int, int, Any]] = []
         self._compact_at = 64
         self._seq = self._chores_at = 0
+        self._trio_timer = (math.inf, 0)
+        """Trio's next deadline, and the step at which it was first seen."""
         self._horizon: float = 0
         """Hand-off stops before this time: Trio or another machine has something due then."""
         self._baton: Task | None = None
@@ -192,6 +194,10 @@ class Simulator:
             heapq.heappop(heap)
         return heap[0][0] if heap else math.inf
 
+    def extend(self, horizon: float) -> None:
+        """Let the hand-off in progress go on until a later time."""
+        self._horizon = horizon
+
     def resume(self, horizon: float) -> None:
         self._horizon = horizon
         self._dispatch(None)
@@ -240,6 +246,8 @@ class Simulator:
             heap[:] = [entry for entry in heap if entry[3].seq == entry[2]]
             heapq.heapify(heap)
             self._compact_at = 2 * len(heap) + 64
+        if self._trio_timer[0] != self._clock.deadline:
+            self._trio_timer = self._clock.deadline, self._seq
         if self.hangs.is_stuck(self._seq, self.now):
             self.call_later(0, self._report_livelock)
 
@@ -248,11 +256,8 @@ class Simulator:
         callers = [task for task in waiting if task.scope is None]
         # A model task that waits with a time limit is polling.
         wanted = callers or hangs.polled or any(task.seq for task in waiting)
-        # Whatever was set this long ago and has not come yet is no part of the loop.
-        old = self._seq - hangs.patience // 2
-        due: list[float] = [when for when, _, seq, item in self._heap if item.seq == seq < old]
-        due.append(self._clock.standing_deadline(hangs.patience // 64))
-        if wanted and min(due) > self.now + HOPE:
+        timers = [(when, seq) for when, _, seq, item in self._heap if item.seq == seq]
+        if wanted and not hangs.has_hope([*timers, self._trio_timer], self._seq, self.now):
             title = (
                 f"livelock at {format_time(self.now)}: for {format_time(self.now - hangs.since)} "
                 "only polls and timers have run (host.livelock_steps):"
