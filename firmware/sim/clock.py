@@ -37,8 +37,8 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
         """A hash of each task's place in the spawn tree: a name that Trio's shuffle cannot move."""
         self._children: dict[trio.lowlevel.Task | None, int] = {}
         self._seconds = 0.0
-        self._limit = math.inf
-        self._limit_age = 0
+        self.deadline = math.inf
+        """Trio's own next one, in picoseconds, as of when it was last idle."""
 
     def start_clock(self) -> None:
         trio.lowlevel.add_instrument(self)
@@ -53,13 +53,9 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
         for timeline in self.timelines:
             timeline.now = now
 
-    def standing_deadline(self, idles: int) -> float:
-        """Trio's next deadline if it has stood while Trio was idle so often, or else infinity."""
-        return self._limit if self._limit_age >= idles else math.inf
-
     def deadline_to_sleep_time(self, deadline: float) -> float:
         limit = math.inf if deadline * SEC == math.inf else round(max(deadline, 0) * SEC)
-        self._limit, self._limit_age = limit, self._limit_age + 1 if limit == self._limit else 0
+        self.deadline = limit
         first, when, horizon = None, limit, limit
         for timeline in self.timelines:
             self.now = max(self.now, timeline.now)

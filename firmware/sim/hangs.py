@@ -6,17 +6,20 @@ they have stood still for long while somebody waits and no timer that could end 
 It counts steps and never reads the wall clock, so a seed hangs at the same point on any computer.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from accelemu.uapi.clock import SEC
 
 _STEPS_PER_LOOK = 4096
 _LEAST_TIME = SEC
-_SPIN_FACTOR = 5
+_SPIN_FACTOR = 3
 """A tight spin covers so little virtual time that it gets this much more patience instead."""
-HOPE = 60 * SEC
+_HOPE = 60 * SEC
 """A timer that is due within this time may yet end a wait."""
+_MAX_HOPES = 4
+"""After so many have come and changed nothing, they are a slow heartbeat."""
 
 
 class DeadlockError(RuntimeError):
@@ -52,6 +55,7 @@ class HangDetector:
         """When the meters were last seen to move."""
         self._first_step = self._last_look = 0
         self._reading: object = None
+        self._hopes: set[float] = set()
 
     def is_stuck(self, step: int, now: int) -> bool:
         """Whether nothing has been done for too long."""
@@ -61,9 +65,19 @@ class HangDetector:
         reading = [each.progress for each in self.devices.values()], [m() for m in self.meters]
         if reading != self._reading:
             self._reading = reading
+            self._hopes.clear()
             self.restart(step, now)
         spinning = now - self.since < _LEAST_TIME
         return step - self._first_step >= self.patience * (_SPIN_FACTOR if spinning else 1)
+
+    def has_hope(self, timers: Iterable[tuple[float, int]], step: int, now: int) -> bool:
+        """Whether a timer that is no part of the loop is near. Each has its time and first step."""
+        old = step - self.patience // 2
+        due = min((when for when, since in timers if since < old), default=math.inf)
+        if due > now + _HOPE:
+            return False
+        self._hopes.add(due)
+        return len(self._hopes) <= _MAX_HOPES
 
     def restart(self, step: int, now: int) -> None:
         self._first_step, self.since, self.polled = step, now, None

@@ -46,7 +46,8 @@ def test_it_finds_shrinks_and_replays_a_bug_that_a_plain_run_misses():
     [failure] = explore("stale_read.py")["failures"]
     assert len(failure["perturbations"]) == 1
     assert "read too early" in replay(failure)
-    assert '"fault_injected"' in next(Path().glob("*.jsonl")).read_text()
+    summary = accelemu(f"trace summary {next(Path().glob('*.jsonl'))}", 0).stdout
+    assert f"injected  {failure['perturbations'][0]}" in summary
 
 
 def test_many_processes_give_the_answer_of_one():

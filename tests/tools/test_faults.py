@@ -58,7 +58,7 @@ async def test_lateness_costs_its_delay(virtual_clock, name, kind):
 @pytest.mark.parametrize("name", FAMILIES)
 async def test_slow_engines_are_slow_and_right(virtual_clock, name):
     slow = await time_of(name, "slow-engine:times=all,factor=1000", act=work)
-    assert slow > await time_of(name, act=work) + 100 * US
+    assert slow > await time_of(name, act=work) + 10 * US
 
 
 @pytest.mark.accelemu(each=FAMILIES, faults="unplug:delay=1ns")

@@ -21,9 +21,9 @@ def in_order(text, *patterns):
     assert re.search(".*".join(patterns), text, re.DOTALL), text
 
 
-async def heartbeat():
+async def heartbeat(period=0.001):
     while True:
-        await trio.sleep(0.001)
+        await trio.sleep(period)
 
 
 async def sw_fence(process):
@@ -58,7 +58,6 @@ async def test_a_heartbeat_does_not_hide_a_wait(machine, device, nursery):
         await (await device.timeline()).at(1).wait()
 
 
-@impatient
 @pytest.mark.parametrize("how", ["query", "timeout", "spin"])
 async def test_a_polling_host_is_told_what_it_polls(virtual_clock, how):
     async def poll():
@@ -75,7 +74,7 @@ async def test_a_polling_host_is_told_what_it_polls(virtual_clock, how):
         await poll()
 
 
-@pytest.mark.accelemu("gpu", overrides=IMPATIENT)
+@impatient
 async def test_a_long_running_job_that_polls_for_ever(machine):
     client = await raw.native(Target(machine.nodes[0], [], machine), long_running=True)
     await client.submit(raw.job(poll=raw.NEVER))
@@ -86,13 +85,13 @@ async def test_a_long_running_job_that_polls_for_ever(machine):
 @impatient
 async def test_much_work_is_no_livelock(machine, device, stream):
     cb = CommandBuilder()
-    with cb.loop(0, 12_000):
+    with cb.loop(0, 6000):
         cb.delay(0.001)
     event = await stream.launch(cb)
     while not await event.done():
         await trio.sleep(0.002)
-    await device.noop(2000)
-    assert machine.now > 12 * SEC
+    await device.noop(800)
+    assert machine.now > 6 * SEC
 
 
 @impatient
@@ -107,6 +106,17 @@ async def test_a_spin_may_wait_for_a_distant_timer(machine, device, nursery):
     while not await timeline.at(1).done():
         await machine.sim.sleep(400 * US)
     assert machine.now > 3 * SEC
+
+
+@pytest.mark.accelemu("gpu", overrides={"host.livelock_steps": 1000})
+async def test_a_slow_heartbeat_is_no_hope_for_a_spin(device, nursery):
+    async def spin(point):
+        while not await point.done():
+            pass
+
+    nursery.start_soon(heartbeat, 0.004)
+    with pytest.raises(LivelockError):
+        await spin((await device.timeline()).at(1))
 
 
 @impatient

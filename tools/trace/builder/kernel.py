@@ -41,6 +41,10 @@ class KernelEvents(Parts):
     def on_uevent(self, time: int, record: Record) -> None:
         self.note(time, record, "uevent", f"{record['action']} {record['variables']}".strip())
 
+    def on_fault_injected(self, time: int, record: Record) -> None:
+        target = f" on {record['target']}" if record["target"] else ""
+        self.note(time, record, "injected", f"{record['fault']}{target}")
+
     def on_dma_fence_init(self, time: int, record: Record) -> None:
         fence = self.fence(record["context"], record["seqno"])
         fence.created = time
