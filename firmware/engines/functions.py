@@ -17,11 +17,11 @@ def _erf(x: Matrix) -> Matrix:
     square = x * x
     far = np.copysign(1 - np.polyval(terms, t) * np.exp(-square), x)
     near = 2 / math.sqrt(math.pi) * x * (1 - square / 3 + square * square / 10)
-    return np.where(square < 0.01, near, far)
+    return np.asarray(np.where(square < 0.01, near, far))
 
 
 def _power(a: Matrix, b: Any) -> Matrix:
-    return np.power(a, b, dtype=np.float64)  # Integers would refuse a negative power.
+    return np.asarray(np.power(a, b, dtype=np.float64))  # Integers refuse a negative power.
 
 
 def _unary(function: Callable[[Matrix], Matrix]) -> Callable[[Matrix, Any], Matrix]:

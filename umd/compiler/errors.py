@@ -19,9 +19,10 @@ class DoesNotFitError(CompileError):
 
 
 def located(message: str, where: str) -> str:
-    """`message`, after its place and before the text of that line."""
+    """`message`, with its place before it, and the text of that line under its first line."""
     if not where:
         return message
     path, _, number = where.rpartition(":")
     text = linecache.getline(path, int(number)).strip() if number.isdigit() else ""
-    return f"{where}: {message}" + (f"\n    {text}" if text else "")
+    headline, *details = message.splitlines() or [""]
+    return "\n".join([f"{where}: {headline}", *([f"    {text}"] if text else []), *details])

@@ -115,9 +115,9 @@ def store(tensor: Any, at: Any, value: Any = None) -> None:
         tile = values.truncated(tile)
     if value is None:
         window, flip = target.whole()
-        if target.ndim and tile.sides[1] == 1 and tile.sides[0] != 1 and target.sides[-1] != 1:
-            if target.ndim == 1 or tile.sides[0] == as_expr(target.size):  # One value for each row.
-                window, flip = target.reshape(target.size, 1).whole()
+        column = target.ndim and tile.sides[1] == 1 and 1 not in (tile.sides[0], target.sides[-1])
+        if column and (target.ndim == 1 or tile.sides[0] == as_expr(target.size)):
+            window, flip = target.reshape(target.size, 1).whole()  # One value for each row.
         tile = broadcast_to(
             tile.T if flip else tile, map(values.wrap, (window.rows, window.columns))
         )

@@ -42,7 +42,8 @@ def deliver(log: bytes, sites: Sequence[Op], failure: JobError | None) -> None:
     if dropped:
         warnings.warn(f"a kernel's log was full, and lost {dropped:,} records", stacklevel=2)
     for site, (count, first) in overflows.items():
-        message = f"fp16 overflow in {sites[site].attributes['text']}: {count:,} values, the first {first:g}"
+        what = sites[site].attributes.get("text", "")
+        message = f"fp16 overflow in {what}: {count:,} values, the first {first:g}"
         path, _, line = sites[site].where.rpartition(":")
         warnings.warn_explicit(message, OverflowWarning, path, int(line or 0))
     if failure:

@@ -1,8 +1,8 @@
 """The search for tile sizes: the least off-chip traffic that fits the scratchpads.
 
-Each size is doubled in turn while that helps, and then traded against another. Whether a choice fits
-is not estimated: the remaining passes are run on it, so padding, alignment and copies all count. The
-cost is worked out from the loops' bounds, and so takes no longer for a larger problem.
+Each size is doubled in turn while that helps, and then traded against another. Whether a choice
+fits is not estimated: the remaining passes are run on it, so padding, alignment and copies all
+count. The cost is worked out from the loops' bounds, and so takes no longer for a larger problem.
 """
 
 import bisect
@@ -94,7 +94,7 @@ def search(
     ]
     best = way[bisect.bisect_left(way, True, lo=1, key=lambda sizes: not fits(sizes)) - 1]
     trades = [*doublings, *((None, axis) for axis in axes), *itertools.permutations(axes, 2)]
-    *_, best = best, *climb(best, trades, True)  # type: ignore[arg-type]
+    *_, best = best, *climb(best, trades, True)
     if context.rank:
         others = (s for s in sorted(costs, key=cost) if s != best and fits(s))
         best = next(itertools.islice(others, context.rank - 1, None), best)

@@ -1,7 +1,7 @@
 """What the compiler asks of a device family."""
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accelemu.umd.compiler.codegen import Launch
@@ -30,7 +30,7 @@ class Backend:
         raise NotImplementedError
 
     @functools.cached_property
-    def key(self) -> Hashable:
+    def key(self) -> tuple[type, str]:
         """Equal for back ends that compile alike. By default, all its attributes as text."""
         return type(self), repr(vars(self))
 

@@ -10,15 +10,16 @@ from typing import Any, NamedTuple
 import attrs
 
 from accelemu.uapi.cmd.packets import Copy
-from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout, Word
+from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout
 from accelemu.umd.cmd.hexagon import HexagonBuilder
-from accelemu.umd.cmd.values import Register, maximum
+from accelemu.umd.cmd.values import maximum
 from accelemu.umd.compiler.backends.base import Backend
-from accelemu.umd.compiler.codegen import Emitter, Launch
+from accelemu.umd.compiler.backends.counting import CountingEmitter
+from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.errors import CompileError
-from accelemu.umd.compiler.ir import scalars, walk
+from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import REDUCTIONS, VECTOR_OPS, Block, Function, Op, Ref
-from accelemu.umd.compiler.ir.scalars import Expr, Var
+from accelemu.umd.compiler.ir.scalars import Var
 from accelemu.umd.compiler.target import (
     GLOBAL,
     MatrixUnit,
@@ -81,12 +82,6 @@ class HexagonBackend(Backend):
         return bytes(emitter.cb)
 
 
-class _Queue(NamedTuple):
-    pushed: Register
-    popped: Register
-    tickets: dict[int, Register]
-
-
 class _Cut(NamedTuple):
     """How an op is shared among threads."""
 
@@ -94,16 +89,10 @@ class _Cut(NamedTuple):
     extent: int
 
 
-class _HexagonEmitter(Emitter[HexagonBuilder]):
+class _HexagonEmitter(CountingEmitter[HexagonBuilder]):
     def __init__(self, backend: HexagonBackend, function: Function, launch: Launch) -> None:
-        super().__init__(HexagonBuilder(), function, backend.target, launch)
-        self._backend, cb = backend, self.cb
-        self._queues = {pipe: _Queue(cb.variable(), cb.variable(), {}) for pipe in backend.depths}
-        for op in walk.ops(function.body):
-            if op.name == "set" and op.pipe in self._queues:
-                tickets = self._queues[op.pipe].tickets
-                flag: Any = op.args[0]
-                tickets |= {n: cb.variable() for n in _candidates(flag) if n not in tickets}
+        super().__init__(HexagonBuilder(), function, backend.target, launch, backend.depths)
+        self._backend = backend
 
     def run(self) -> None:
         self.cb.require(
@@ -115,55 +104,31 @@ class _HexagonEmitter(Emitter[HexagonBuilder]):
     # Queues.
 
     def issue(self, op: Op, command: Any) -> None:
-        cb = self.cb
         if op.pipe == "hvx":
-            cb.run(command)
-            return
-        if op.pipe == "hmx" or not isinstance(command, Copy) or _is(command.rows, 1):
-            self._push(op.pipe, command)
-            return
-        dst, source, row_bytes, rows, dst_stride, source_stride = command
+            self.cb.run(command)
+        elif isinstance(command, Copy):
+            self._transfer(command)
+        else:
+            self.push(op.pipe, command)
+
+    def enqueue(self, pipe: str, command: Any) -> None:
+        (self.cb.dma_push if pipe == "dma" else self.cb.hmx_push)(command)
+
+    def pop(self, pipe: str) -> None:
+        (self.cb.dma_pop if pipe == "dma" else self.cb.hmx_pop)()
+
+    def _transfer(self, copy: Copy) -> None:
+        """One that is too much for a descriptor goes row by row (DMAQ-3)."""
+        cb, (dst, source, row_bytes, rows, dst_stride, source_stride) = self.cb, copy
         fits = maximum(dst_stride, source_stride) < self._backend.stride_limit
-        if isinstance(op.dst, Ref) or op.reads:
-            tile = op.dst if isinstance(op.dst, Ref) else op.reads[0]
-            fits = fits if self.function.buffers[tile.name].rows < _ROWS_LIMIT else False
+        fits &= rows < _ROWS_LIMIT
         if fits is True:
-            self._push("dma", command)
+            self.push("dma", copy)
             return
         with cb.when(fits):
-            self._push("dma", command)
-        with cb.otherwise(), cb.loop(rows) as row:  # It is too much for one descriptor (DMAQ-3).
-            self._push("dma", Copy(dst + row * dst_stride, source + row * source_stride, row_bytes))
-
-    def set_flag(self, source: str, target: str, flag: Expr) -> None:
-        if queue := self._queues.get(source):
-            for number in _candidates(flag):
-                ticket, chosen = queue.tickets[number], self.word(scalars.equal(flag, number))
-                self.cb.assign(ticket, maximum(ticket, queue.pushed * chosen))
-
-    def wait_flag(self, source: str, target: str, flag: Expr) -> None:
-        if queue := self._queues.get(source):
-            known = (n for n in _candidates(flag) if n in queue.tickets)
-            ticket = sum(queue.tickets[n] * self.word(scalars.equal(flag, n)) for n in known)
-            self._retire(source, ticket)
-
-    def barrier(self, pipe: str) -> None:
-        for name, queue in self._queues.items():
-            if pipe in ("", name):
-                self._retire(name, queue.pushed)
-
-    def _push(self, pipe: str, command: Any) -> None:
-        cb, queue = self.cb, self._queues[pipe]
-        cb.assign(queue.pushed, queue.pushed + 1)
-        self._retire(pipe, queue.pushed - max(self._backend.depths[pipe], 1))
-        (cb.dma_push if pipe == "dma" else cb.hmx_push)(command)
-
-    def _retire(self, pipe: str, count: Word) -> None:
-        """Pop until this many entries have been."""
-        cb, queue = self.cb, self._queues[pipe]
-        with cb.loop(queue.popped, count):
-            (cb.dma_pop if pipe == "dma" else cb.hmx_pop)()
-            cb.assign(queue.popped, queue.popped + 1)
+            self.push("dma", copy)
+        with cb.otherwise(), cb.loop(rows) as row:
+            self.push("dma", Copy(dst + row * dst_stride, source + row * source_stride, row_bytes))
 
     # Threads.
 
@@ -257,14 +222,3 @@ class _HexagonEmitter(Emitter[HexagonBuilder]):
         if not buffer.scope or buffer.address is None:
             raise CompileError(f"tile {name} has no scope or no address")
         return buffer.address, buffer.address + self.target.size(buffer) * (buffer.copies or 1)
-
-
-def _is(word: Word, value: int) -> bool:
-    return isinstance(word, int) and word == value
-
-
-def _candidates(flag: Expr) -> range:
-    low, high = scalars.bounds(flag, {})
-    if not 0 <= high - low < 16:
-        raise CompileError(f"flag {flag} must have at most 16 values, as `base + turn % 2` has")
-    return range(int(low), int(high) + 1)

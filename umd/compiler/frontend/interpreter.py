@@ -97,10 +97,10 @@ class _Frame:
 
     def _simple(self, node: ast.stmt) -> None:
         for inner in ast.walk(node) if self._builder.depth > self._depth else ():
-            if isinstance(inner, ast.Subscript | ast.Attribute) and isinstance(
-                inner.ctx, ast.Store
-            ):
-                if not isinstance(self._evaluate(inner.value), View):
+            match inner:
+                case ast.Subscript(base, _, ast.Store()) if isinstance(self._evaluate(base), View):
+                    pass
+                case ast.Subscript(ctx=ast.Store()) | ast.Attribute(ctx=ast.Store()):
                     raise CompileError("a loop or branch on the device can change only plain names")
         exec(self._source.code(node), self._names)
         for name in assigned([node]):

@@ -77,7 +77,7 @@ def _spelling(node: ast.AST) -> str:
 
 
 class _Lazy(ast.NodeTransformer):
-    """Python's `and`, `or`, `not` and `x if c else y` cannot be overloaded, so they become calls."""
+    """`and`, `or`, `not` and `x if c else y` cannot be overloaded, so they become calls."""
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         self.generic_visit(node)

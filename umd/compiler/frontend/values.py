@@ -175,7 +175,7 @@ class Tile(_Value):
     def __bool__(self) -> NoReturn:
         raise CompileError("a tile is not a condition; use tl.where, or & and | between masks")
 
-    __format__ = Int.__format__  # type: ignore[assignment]
+    __format__ = Int.__format__
 
 
 def make(name: str, dtype: DType, sides: tuple[Expr, Expr], *args: Operand, **more: Any) -> Tile:

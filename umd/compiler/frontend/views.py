@@ -1,6 +1,7 @@
 """Tensors as a kernel sees them, and the windows that its loads and stores come to.
 
-An index outside a tensor is masked, as the edge of a tile is: loads give padding, stores do nothing.
+An index outside a tensor is masked, as the edge of a tile is: it loads padding, and stores
+nothing.
 """
 
 import math
@@ -18,7 +19,7 @@ from accelemu.umd.compiler.ir.scalars import Expr, binary, clamp
 
 
 def dense_strides(sides: tuple[Expr, ...]) -> tuple[Expr, ...]:
-    return tuple(math.prod(sides[axis + 1 :]) for axis in range(len(sides)))  # type: ignore[type-var, misc]
+    return tuple(math.prod(sides[axis + 1 :]) for axis in range(len(sides)))
 
 
 def exprs(values: Any, what: str) -> tuple[Expr, ...]:
@@ -127,7 +128,7 @@ class View:
         return Window(view.name, view.offset, *view.sides, view.steps[0]), flip  # type: ignore[call-arg]
 
     def window(self, at: Any, sides: tuple[Expr, Expr]) -> tuple[Window, Expr, bool]:
-        """What a tile of these sides covers, the tile's first row in it, and if it is transposed."""
+        """What a tile covers, which of its rows that starts at, and whether it is transposed."""
         corner = exprs(at, "a position")
         if len(corner) != self.ndim or not corner:
             raise CompileError(f"{self.name} has {self.ndim} axes, and the position {len(corner)}")
@@ -136,10 +137,11 @@ class View:
             if 1 not in sides:
                 raise CompileError(f"{self.name} has one axis, so its tile is a row or a column")
             column = sides[1] == 1 and sides[0] != 1
-            view, corner = view._as_matrix(column=column), (*corner, 0) if column else (0, *corner)
+            view = view._as_matrix(column=column)
+            corner = (*corner, 0) if column else (0, *corner)
         view, flip = view._by_rows(sides)
-        order = slice(None, None, -1 if flip else 1)
-        (row, left), (height, width) = corner[-2:][order], sides[order]
+        row, left = (corner[-1], corner[-2]) if flip else (corner[-2], corner[-1])
+        height, width = sides[::-1] if flip else sides
         text = f"a tile may start above a tensor's first row, but not left of {self.name}"
         if left != 0:
             current().emit("check", None, binary("<=", 0, left), text=text)

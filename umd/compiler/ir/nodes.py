@@ -33,7 +33,7 @@ OTHER_OPS = {
     "wait": "wait(id, source=pipe): holds this pipe until the flag is up",
     "barrier": "barrier(): drains its pipe, or with none every pipe of the core",
 }
-"""A back end may add ops of its own, with a dot in their names. They write `dst` and read `args`."""
+"""A back end may add ops with a dot in their names. They write `dst` and read `args`."""
 
 SYNC_OPS = ("set", "wait", "barrier")
 REPORT_OPS = ("print", "check", "overflow")

@@ -2,6 +2,7 @@
 
 import ast
 import math
+import re
 from typing import Any
 
 import attrs
@@ -132,6 +133,8 @@ class _Parser:
         raise self._error(node, "a statement of the IR")
 
     def _op(self, dst: Any, call: ast.Call) -> Op:
+        if not re.fullmatch(r"[\w.]+", ast.unparse(call.func)):
+            raise self._error(call, "an op")
         attributes, args = self.keywords(call), tuple(map(self._operand, call.args))
         pipe, where = attributes.pop("pipe", ""), f"{self._path}:{call.lineno}"
         return Op(ast.unparse(call.func), dst, args, attributes, pipe, where)
@@ -147,17 +150,19 @@ class _Parser:
             case ast.UnaryOp(ast.USub(), inner):
                 value = self._operand(inner)
                 return -value if isinstance(value, float) else -self._scalar(inner)
-            case ast.Subscript(inner, slot):
-                return attrs.evolve(self._ref(inner), slot=self._scalar(slot))
             case ast.Attribute(inner, "T"):
                 return attrs.evolve(self._ref(inner), transposed=True)
-            case ast.Call(ast.Attribute(inner, "part"), [_, _, _, _] as sizes):
+            case ast.Subscript(ast.Attribute(inner, "part"), ast.Tuple([_, _, _, _] as sizes)):
                 part: Any = tuple(map(self._scalar, sizes))
                 return attrs.evolve(self._ref(inner), part=part)
-            case ast.Call(ast.Attribute(ast.Name(name), "window"), [_, _, _, _] as sizes):
+            case ast.Subscript(
+                ast.Attribute(ast.Name(name), "window"), ast.Tuple([_, _, _, _] as sizes)
+            ):
                 return Window(name, *map(self._scalar, sizes))
-            case ast.Call(ast.Name("min" | "max" as symbol), [a, b]):
-                return scalars.binary(symbol, self._scalar(a), self._scalar(b))
+            case ast.Subscript(inner, slot):
+                return attrs.evolve(self._ref(inner), slot=self._scalar(slot))
+            case ast.Call(ast.Name("min" | "max" as extreme), [a, b]):
+                return scalars.binary(extreme, self._scalar(a), self._scalar(b))
             case ast.BinOp(a, op, b) | ast.Compare(a, [op], [b]) if type(op) in SYMBOLS:
                 symbol, left, right = SYMBOLS[type(op)], self._scalar(a), self._scalar(b)
                 if symbol in (">", ">="):

@@ -88,10 +88,10 @@ def _block(block: Block, indent: str) -> Iterator[str]:
 
 def _operand(value: object) -> str:
     if isinstance(value, Window):
-        return f"{value.name}.window({value.offset}, {value.rows}, {value.columns}, {value.stride})"
+        return f"{value.name}.window[{value.offset}, {value.rows}, {value.columns}, {value.stride}]"
     if not isinstance(value, Ref):
         return str(value)
     text = value.name if value.slot == 0 else f"{value.name}[{value.slot}]"
     if value.part:
-        text += f".part({', '.join(map(str, value.part))})"
+        text += f".part[{', '.join(map(str, value.part))}]"
     return f"{text}.T" if value.transposed else text

@@ -66,7 +66,7 @@ class Scalar:
 Expr: TypeAlias = int | Scalar
 
 
-@attrs.frozen
+@attrs.frozen(order=False)
 class Var(Scalar):
     name: str
 
@@ -74,7 +74,7 @@ class Var(Scalar):
         return self.name
 
 
-@attrs.frozen(cache_hash=True)
+@attrs.frozen(order=False, cache_hash=True)
 class Binary(Scalar):
     op: str
     a: Expr
@@ -209,5 +209,6 @@ def _interval(op: str, a: Bounds, b: Bounds) -> Bounds:
         case "==" | "!=":
             return (int(op == "!="),) * 2 if a[1] < b[0] or b[1] < a[0] else (0, 1)
         case "&" | "|" | "^" if min(a[0], b[0]) >= 0 and max(a[1], b[1]) <= 1:
-            return 0, 1
+            outcomes = [OPERATORS[op](int(x), int(y)) for x in a for y in b]
+            return min(outcomes), max(outcomes)
     return ANY

@@ -27,7 +27,8 @@ def combine(function: Function, context: Context) -> None:
             for ref in statement.reads if isinstance(statement, Op) else ():
                 if isinstance(ref, Ref) and ref == Ref(ref.name) and ref.name in producers:
                     producer = done[at := producers.pop(ref.name)]
-                    assert isinstance(producer, Op) and isinstance(statement, Op)
+                    assert isinstance(producer, Op)
+                    assert isinstance(statement, Op)
                     if fused := _fuse(function, producer, statement, mixes=mixes):
                         done[at], statement = None, fused
             changed = {*walk.written([statement]), *walk.scalars_written([statement])}
@@ -65,9 +66,9 @@ def _fuse(function: Function, first: Op, second: Op, *, mixes: bool) -> Op | Non
         return attrs.evolve(second, args=first.args)
     if second.name == "add" and first.name == "dot" and len(first.args) == 2:
         addend = next(arg for arg in second.args if arg != link)
-        if isinstance(addend, Ref) and function.shape(addend) == function.shape(dst):
-            if function.dtype(addend) == function.dtype(dst) == dtype:
-                return attrs.evolve(first, dst=dst, args=(*first.args, addend))
+        whole = isinstance(addend, Ref) and function.shape(addend) == function.shape(dst)
+        if whole and {dtype} == {function.dtype(ref) for ref in (dst, *second.reads)}:
+            return attrs.evolve(first, dst=dst, args=(*first.args, addend))
     if second.name == "move" and mixes and first.name in VECTOR_OPS and dtype == DType.F32:
         return attrs.evolve(first, dst=dst)  # Arithmetic runs in float32 and rounds once.
     return None

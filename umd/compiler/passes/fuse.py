@@ -1,8 +1,8 @@
 """Cuts a function on whole tensors into launches, each a chain whose values stay on chip.
 
 Elementwise ops fuse with anything: with reductions, and as the epilogue of a product. A value goes
-through global memory only where tiling would otherwise compute it many times. Every op rounds to its
-own type either way, so fusing changes no result.
+through global memory only where tiling would otherwise compute it many times. Every op rounds to
+its own type either way, so fusing changes no result.
 """
 
 from collections.abc import Callable

@@ -38,7 +38,8 @@ class _Padder:
 
     def load(self, op: Op) -> Block:
         dst, (window, *rest) = op.dst, op.args
-        assert isinstance(dst, Ref) and isinstance(window, Window)
+        assert isinstance(dst, Ref)
+        assert isinstance(window, Window)
         top: Expr = rest[0] if rest else 0  # type: ignore[assignment]
         rows, columns = self.function.shape(dst)
         partial = binary("|", binary("<", window.rows, rows), binary("<", window.columns, columns))
@@ -55,7 +56,8 @@ class _Padder:
 
     def store(self, op: Op) -> Block:
         window, source = op.dst, op.reads[0]
-        assert isinstance(window, Window) and isinstance(source, Ref)
+        assert isinstance(window, Window)
+        assert isinstance(source, Ref)
         widen: Block = ()
         if wide := self._wider(source, window):
             widen = (self._move(_column(wide, self.function.shape(source)[0]), source, op),)
@@ -64,7 +66,9 @@ class _Padder:
 
     def gather(self, op: Op) -> Block:
         dst, (table, indices) = op.dst, op.args
-        assert isinstance(dst, Ref) and isinstance(table, Window) and isinstance(indices, Window)
+        assert isinstance(dst, Ref)
+        assert isinstance(table, Window)
+        assert isinstance(indices, Window)
         at, index = self.function.new_var("at"), self.function.new_var("index")
         row = Window(
             table.name, table.offset + index * table.stride, 1, table.columns, table.stride

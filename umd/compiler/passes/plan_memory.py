@@ -135,7 +135,7 @@ def _check_given(memory: Memory, items: list[_Item]) -> None:
 
 def _overwrite_operands(function: Function, items: list[_Item]) -> bool:
     """Merge each result with an operand that dies in making it. False if there is none."""
-    by_name, merged = {item.buffer.name: item for item in items}, set()
+    by_name, merged = {item.buffer.name: item for item in items}, set[str]()
     for item in items:
         born = item.usage.accesses[0]
         for operand in born.op.reads:
@@ -190,7 +190,7 @@ def _overflow(
         advice += ", or switch off multibuffer, which made the extra copies"
     return DoesNotFitError(
         f"{memory.name} overflow: {function.name} needs {total:,} bytes here{gaps}, and "
-        f"{memory.size:,} are available. Live at the peak:\n"
+        f"{memory.size:,} are available\nLive at the peak:\n"
         + "".join(f"  {_row(item)}\n" for item in live)
         + f"{advice}.",
         peak.usage.accesses[0].op.where,

@@ -1,8 +1,8 @@
 """Turns a chain on whole tensors into loops over tiles, of the sizes that `search` finds.
 
-It works back from the store: a tile of each value is made where it is first needed, in the outermost
-loop that it depends on. A product or a reduction opens a loop along its inner axis, unless one tile
-covers that. The sizes are `m` and `n` of the result, and `k` of inner axes.
+It works back from the store: a tile of each value is made where it is first needed, in the
+outermost loop that it depends on. A product or a reduction opens a loop along its inner axis,
+unless one tile covers that. The sizes are `m` and `n` of the result, and `k` of inner axes.
 """
 
 import contextlib
@@ -54,7 +54,7 @@ def tile(function: Function, context: Context) -> list[Function] | None:
             extent = function.shape(op.reads[0])[1]
             extents.setdefault(_axis(op, extent, columns), []).append(extent)
     limits: dict[str, Any] = {
-        axis: max(sides) if all(isinstance(side, int) for side in sides) else None  # type: ignore[type-var]
+        axis: max(sides) if all(isinstance(side, int) for side in sides) else None
         for axis, sides in extents.items()
     }
     return [search(lambda sizes: _Tiler(function, store, sizes).run(), limits, context)]
@@ -75,7 +75,8 @@ class _Tiler:
     def run(self) -> Function:
         store, out = self._store, self._out
         window, source = store.dst, store.args[0]
-        assert isinstance(window, Window) and isinstance(source, Ref)
+        assert isinstance(window, Window)
+        assert isinstance(source, Ref)
         # A row's statistics are made once, so its tiles then follow one another in one block.
         by_rows = window.columns != 1 and any(
             op.name in REDUCTIONS and op.args == (Ref(op.reads[0].name),)

@@ -1,8 +1,8 @@
 """AutoSync: orders the commands that touch the same bytes, working from assigned addresses.
 
 A target has either one-bit flags between its pipes (`flags.py`) or queues whose entries the control
-stream counts (`tickets.py`). With flags, dependent commands on a pipe that overlaps its own also get
-barriers (`barriers.py`). A function that has flags of its author's is left alone.
+stream counts (`tickets.py`). With flags, dependent commands on a pipe that overlaps its own
+also get barriers (`barriers.py`). A function with flags of its author's is left alone.
 """
 
 from accelemu.umd.compiler.ir import walk

@@ -79,7 +79,7 @@ def insert_flags(function: Function, hazards: Hazards, limit: int) -> dict[Op, s
     taken: dict[_State, int] = defaultdict(int)
     gaps: dict[tuple[_Path, int, bool], list[Op]] = defaultdict(list)
     handed: dict[Op, set[str]] = {}
-    primes, drains = [], []
+    primes, drains = list[Op](), list[Op]()
     for token in tokens:
         first = {pair: taken[pair] for pair in token.pairs}
         for pair in first:

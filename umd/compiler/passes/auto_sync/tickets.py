@@ -1,8 +1,8 @@
 """Ordering on queues that finish in order, and that the control stream waits for by counting.
 
 After a queued command, `set` notes its place in the queue as the ticket of each buffer copy that it
-touches. Before another command touches those bytes, `wait` retires entries up to that ticket. Waiting
-twice, or for a ticket never taken, does nothing, so this holds under any control flow.
+touches. Before another command touches those bytes, `wait` retires entries up to that ticket.
+Waiting twice, or for a ticket never taken, does nothing, so this holds under any control flow.
 """
 
 from accelemu.umd.compiler.ir import walk
