@@ -10,18 +10,17 @@ from collections import deque
 from typing import NamedTuple
 
 from accelemu.firmware.control.decoder import decode
+from accelemu.firmware.engines.memory import Memory, Scratchpad
 from accelemu.firmware.engines.operations import bind
 from accelemu.uapi.cmd import packets
 from accelemu.uapi.cmd.packets import Engine, PopMode
-from accelemu.uapi.cmd.tiles import SPACE_SHIFT
 from accelemu.uapi.structs import abi
 
+PAGE = 1 << 14
 
-class _AnyMemory:
-    sizes = {}  # noqa: RUF012
-    issue_order = itertools.count()
 
-    def check(self, region, access):
+class _AllMapped:
+    def check(self, address, size, access):
         pass
 
 
@@ -32,23 +31,28 @@ class Command(NamedTuple):
     writes: dict
 
 
-def _bytes_of(regions):
+def bytes_of(regions):
+    """The set of their bytes in each page, by the page's address."""
     found = {}
     for region in regions:
         for start in region.starts():
-            key = start >> SPACE_SHIFT
-            bits = (1 << region.row_bytes) - 1 << (start & (1 << SPACE_SHIFT) - 1)
-            found[key] = found.get(key, 0) | bits
+            page, bits = start - start % PAGE, (1 << region.row_bytes) - 1 << start % PAGE
+            while bits:
+                found[page] = found.get(page, 0) | bits & (1 << PAGE) - 1
+                page, bits = page + PAGE, bits >> PAGE
     return found
 
 
-def _share(a, b):
-    return any(bits & b.get(space, 0) for space, bits in a.items())
+def share(a, b):
+    return any(bits & b.get(page, 0) for page, bits in a.items())
 
 
 class Reference:
     def __init__(self, code, args):
         self.commands = []
+        self._memory = Memory(
+            _AllMapped(), {abi.ACCELEMU_SPACE_VTCM: Scratchpad("VTCM", 8 << 20, 0)}
+        )
         self._known = {0: 0}
         """For each thread, the commands that have ended before what it does next."""
         self._queues = {}
@@ -63,7 +67,7 @@ class Reference:
         found = set()
         for (index, a), (_, b) in itertools.combinations(enumerate(self.commands), 2):
             if not b.before >> index & 1 and (
-                _share(a.writes, b.writes) or _share(a.writes, b.reads) or _share(a.reads, b.writes)
+                share(a.writes, b.writes) or share(a.writes, b.reads) or share(a.reads, b.writes)
             ):
                 found.add(frozenset((a.offset, b.offset)))
         return found
@@ -72,7 +76,8 @@ class Reference:
         for at in block:
             packet = at.step(registers)
             if isinstance(packet, packets.Loop):
-                for registers[packet.index] in range(packet.start, packet.stop, packet.step):
+                index, *bounds = packet
+                for registers[index] in range(*bounds):
                     self._walk(at.body, registers, thread)
             elif isinstance(packet, packets.If):
                 self._walk(at.body if packet.condition else at.orelse, registers, thread)
@@ -90,9 +95,9 @@ class Reference:
         before = self._known[thread]
         if at.engine == Engine.HMX:  # HMXQ-6. Transfers have no such order (DMAQ-9).
             before |= self._latest_hmx
-        operation, end = bind(packet, _AnyMemory()), before | 1 << len(self.commands)
+        operation, end = bind(packet, self._memory), before | 1 << len(self.commands)
         sources = operation.sources if operation.output.size else []
-        reads, writes = _bytes_of(sources), _bytes_of([operation.output])
+        reads, writes = bytes_of(sources), bytes_of([operation.output])
         self.commands.append(Command(at.offset, before, reads, writes))
         if at.engine == Engine.SELF:
             self._known[thread] = end

@@ -33,14 +33,13 @@ class Usage(enum.IntEnum):
 
 
 class Reservation:
-    __slots__ = ("_marks", "_probe", "_room", "entries")
+    __slots__ = ("_latest", "_room", "entries")
 
     def __init__(self) -> None:
         self.entries: list[tuple[Fence, Usage]] = []
         self._room = 0
-        self._probe: HostProbe | None = None
-        self._marks: dict[Usage, Mark] = {}
-        """For the checker: what follows every fence that a level has ever had."""
+        self._latest: dict[tuple[Usage, object], Fence] = {}
+        """For the checker: by level and context, the latest fence, even if it has signalled."""
 
     def reserve(self, count: int) -> None:
         """Make room for `count` more fences at once. `add` makes its own room for one."""
@@ -54,8 +53,7 @@ class Reservation:
         """Record a plain fence, in place of the first one that it makes redundant."""
         assert not isinstance(fence, FenceArray | FenceChain), "flatten first"
         if probe := fence.timeline.domain.probe:
-            self._probe = probe
-            self._marks[usage] = probe.mark([self._marks.get(usage), fence.mark])
+            self._remember(probe, fence, usage)
         self.reserve(1)
         entries = self.entries
         for index, (old, old_usage) in enumerate(entries):
@@ -72,12 +70,13 @@ class Reservation:
 
     def marks(self, usage: Usage) -> list[Mark]:
         """For the checker: the fences up to that level, signalled ones included."""
-        return [mark for level, mark in self._marks.items() if level <= usage]
+        return [fence.mark for (level, _), fence in self._latest.items() if level <= usage]
 
     def observe(self, usage: Usage) -> None:
         """Userspace has learned that the fences up to that level have signalled."""
-        if self._probe:
-            self._probe.observe_ended(self.marks(usage))
+        for (level, _), fence in self._latest.items():
+            if level <= usage and fence.signaled:
+                fence.observe()
 
     def is_idle(self, usage: Usage = Usage.BOOKKEEP) -> bool:
         return not self.fences(usage)
@@ -119,6 +118,13 @@ class Reservation:
             callback()
 
         advance()
+
+    def _remember(self, probe: HostProbe, fence: Fence, usage: Usage) -> None:
+        latest = {key: old for key, old in self._latest.items() if not probe.observed(old.mark)}
+        key = usage, fence.context or fence  # Stubs share a context, and have no order.
+        if key not in latest or fence.is_later(latest[key]):
+            latest[key] = fence
+        self._latest = latest
 
 
 def _power_of_two(least: int) -> int:

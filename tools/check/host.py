@@ -82,7 +82,7 @@ class Checker:
         return mark is None or mark.observed
 
     def submit(self, dev: str, queue: str, job: int, after: Iterable[Point | None]) -> Point:
-        record = self._submitted = JobRecord(dev, queue, job)
+        record = self._submitted = JobRecord(dev, queue, job, next(self.order))
         end = self.mark(after)
         end.pending = True
         self._pending[dev, queue, job] = record, end, end.clock
@@ -104,9 +104,8 @@ class Checker:
         record.wait_for = wait_for
         return JobChecker(self, record, end)
 
-    def job_ended(self, job: JobChecker, end: Point) -> None:
+    def job_ended(self, record: JobRecord, end: Point) -> None:
         self.ended = join(self.ended, end.clock)
-        record = job.record
         if record.unannounced:  # The host can read that in the ring's status, unseen.
             self.observe(end)
             self.retire(record.dev, record.queue, record.id)

@@ -38,6 +38,7 @@ class JobRecord:
         "line",
         "lines",
         "name",
+        "order",
         "queue",
         "running",
         "unannounced",
@@ -46,8 +47,10 @@ class JobRecord:
 
     wait_for: Callable[[str], str]
 
-    def __init__(self, dev: str, queue: str, job: int) -> None:
+    def __init__(self, dev: str, queue: str, job: int, order: int) -> None:
         self.dev, self.queue, self.id = dev, queue, job
+        self.order = order
+        """That of its submission, among commands and the host's accesses."""
         self.name = ""
         self.line: Line | None = None
         self.lines: Mapping[int, tuple[Line, ...]] | None = None
@@ -76,7 +79,7 @@ class JobChecker:
 
     def __init__(self, checker: "Checker", record: JobRecord, point: Point) -> None:
         self.record = record
-        self.scratchpads: dict[Scratchpad, ScratchpadState] = {}
+        self._scratchpads: dict[Scratchpad, ScratchpadState] = {}
         self._checker = checker
         self._reporter = checker.reporter
         self._point = point
@@ -209,9 +212,7 @@ class JobChecker:
 
     def report(self, kind: str, message: str, *blamed: object) -> None:
         sites = [
-            each.site
-            if isinstance(each, _Ticket)
-            else Site(0, self.record, "its thread", _blame(each), "")
+            each.site if isinstance(each, _Ticket) else Site(0, self.record, "", _blame(each), "")
             for each in blamed
             if isinstance(each, _Ticket | Instruction)
         ]
@@ -225,7 +226,7 @@ class JobChecker:
             self._refusals.close()
         else:
             at = fault.packet if isinstance(fault.packet, Instruction) else None
-            site = Site(0, self.record, self.record.dev, at, "")
+            site = Site(0, self.record, "", at, "")
             misuse.report_fault(self._reporter, fault, site, self._checker.unmapped)
         clock = self._point.clock
         for agent in self._agents.values():
@@ -234,7 +235,10 @@ class JobChecker:
         self._point.clock = clock
         for buffer in self._caches:
             del buffer.caches[self]
-        self._checker.job_ended(self, self._point)
+        self._checker.job_ended(self.record, self._point)
+        # A context keeps its latest probe, and there may be thousands of contexts.
+        for table in (self._scratchpads, self._spaces, self._caches, self._dirty_lines):
+            table.clear()
 
     def _add_agent(self, name: str) -> Agent:
         slots = self._checker.slots
@@ -332,10 +336,10 @@ class JobChecker:
 
     def _scratchpad(self, memory: Memory, address: int, agent: str) -> ScratchpadState:
         scratchpad = memory.scratchpad(address)
-        if scratchpad not in self.scratchpads:
-            self.scratchpads[scratchpad] = ScratchpadState(scratchpad, self._reporter)
+        if scratchpad not in self._scratchpads:
+            self._scratchpads[scratchpad] = ScratchpadState(scratchpad, self._reporter)
             self._checker.stops.used(scratchpad, address >> SPACE_SHIFT, agent)
-        state = self._spaces[memory, address >> SPACE_SHIFT] = self.scratchpads[scratchpad]
+        state = self._spaces[memory, address >> SPACE_SHIFT] = self._scratchpads[scratchpad]
         return state
 
     def _locate(

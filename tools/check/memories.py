@@ -1,8 +1,9 @@
 """The two kinds of memory, and the rules that each has beside the one against races."""
 
 import bisect
+import functools
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _CPU_LINE = 64
 
+_Unwritten: TypeAlias = dict[tuple[Event, Region], Hashable]
+"""Reads that found unwritten bytes, and the key of each one's finding."""
+
 
 class Words:
     """For the polls on one memory: the rising values that each word was given, and their stamps."""
@@ -29,11 +33,10 @@ class Words:
 
     def store(self, offset: int, value: int, stamp: Clock, *, adds: bool = False) -> None:
         values, stamps = self._history.setdefault(offset, ([], []))
-        if values and value < values[-1]:
-            del values[:], stamps[:]
-        if not values or value > values[-1]:
-            values.append(value)
-            stamps.append(join(stamps[-1], stamp) if adds and stamps else stamp)
+        if values and (value < values[-1] or (value == values[-1] and not adds)):
+            del values[:], stamps[:]  # It has been reset, perhaps by a command or a raw mapping.
+        values.append(value)
+        stamps.append(join(stamps[-1], stamp) if adds and stamps else stamp)
 
     def reached(self, offset: int, value: int) -> Clock | None:
         values, stamps = self._history.get(offset, ([], []))
@@ -57,12 +60,12 @@ class ScratchpadState:
     def __init__(self, scratchpad: Scratchpad, reporter: Reporter) -> None:
         self.scratchpad = scratchpad
         self.name = scratchpad.name
-        self.shadow = Shadow(self._race)
+        self._unwritten_reads: _Unwritten = {}
+        self.shadow = Shadow(functools.partial(_race, reporter, self.name, self._unwritten_reads))
         self.words = Words()
         self.allotments: dict[Region, str] = {}
         self._reporter = reporter
         self._written = np.zeros(scratchpad.size, np.uint8)
-        self._unwritten_reads: dict[tuple[Event, Region], Hashable] = {}
 
     def vet(self, cell: Cell, event: Event, needed: list[Region]) -> None:
         """Of a read, only the bytes in `needed` must have been written."""
@@ -121,11 +124,12 @@ class ScratchpadState:
             "unwritten-read", message, [touch], memory=self.name, span=span
         )
 
-    def _race(self, earlier: Touch, later: Touch) -> None:
-        # A read that overtook its write is one bug, and the same one under any timing.
-        if key := self._unwritten_reads.pop((earlier.event, earlier.region), None):
-            self._reporter.findings.withdraw(key)
-        self._reporter.race(self.name, earlier, later)
+
+def _race(reporter: Reporter, name: str, unwritten: _Unwritten, first: Touch, then: Touch) -> None:
+    """A read that overtook its write is one bug, and the same one under any timing."""
+    if key := unwritten.pop((first.event, first.region), None):
+        reporter.findings.withdraw(key)
+    reporter.race(name, first, then)
 
 
 class BufferState:

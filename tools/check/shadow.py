@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from accelemu.tools.check.job import JobRecord
 
 _FIRST_SWEEP = 256
+_NONE: frozenset["Cell"] = frozenset()
+"""Shared, since most cells cover none and there may be millions."""
 
 
 class Site(NamedTuple):
@@ -61,10 +63,16 @@ class Cell:
         """The latest of each slot."""
         self.rivals: list[Cell] = []
         """Those that it meets, where one of the two writes. A cell of writes is its own rival."""
-        self.covered: set[Cell] = set()
-        """Those rivals whose past a write here makes redundant, if it follows it."""
+        self.covered: set[Cell] | frozenset[Cell] = _NONE
+        """Other rivals whose past a write here makes redundant, if it follows it."""
         self.vetted = False
         """For the memory: whether the checks that need doing only once have been done."""
+
+    def cover(self, rival: "Cell") -> None:
+        if isinstance(self.covered, set):
+            self.covered.add(rival)
+        else:
+            self.covered = {rival}
 
 
 class Shadow:
@@ -91,14 +99,13 @@ class Shadow:
         if writes:
             rivals += self._reads.meeting(region)
             cell.rivals.append(cell)
-            cell.covered.add(cell)
         for other_region, other in rivals:
             cell.rivals.append(other)
             other.rivals.append(cell)
             if writes and covers(region, other_region):
-                cell.covered.add(other)
+                cell.cover(other)
             if other.writes and covers(other_region, region):
-                other.covered.add(cell)
+                other.cover(cell)
         (self._writes if writes else self._reads).put(region, cell)
         self._size += 1 + len(rivals)
         return cell
@@ -115,7 +122,7 @@ class Shadow:
                             Touch(other, rival.region, rival.writes),
                             Touch(event, cell.region, cell.writes),
                         )
-                if ordered and rival in cell.covered:
+                if ordered and (rival is cell or rival in cell.covered):
                     events.clear()
         cell.events[event[0]] = event
 
@@ -136,7 +143,7 @@ class Shadow:
             self._reads, self._writes, self._size = RegionIndex(), RegionIndex(), 0
             for cell in filter(live.__contains__, old):
                 cell.rivals = [rival for rival in cell.rivals if rival in live]
-                cell.covered &= live
+                cell.covered = cell.covered & live or _NONE
                 (self._writes if cell.writes else self._reads).put(cell.region, cell)
                 self._size += 1 + len(cell.rivals) // 2
             for known in self.known:

@@ -111,7 +111,9 @@ class Stops:
     def used(self, scratchpad: Scratchpad, space: int, agent: str) -> None:
         """A job has touched it. One that has another's name is told apart by its first user."""
         name = scratchpad.name
-        if self._scratchpads.get(name, (scratchpad,))[0] is not scratchpad and name not in agent:
+        if self._scratchpads.setdefault(name, (scratchpad, space))[0] is scratchpad:
+            return
+        if name not in agent:
             name = f"{name} of {agent}"
         if all(known is not scratchpad for known, _ in self._scratchpads.values()):
             self._scratchpads[name] = scratchpad, space

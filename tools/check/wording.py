@@ -58,7 +58,7 @@ class Reporter:
         self.findings.add(self._key(kind, (first, second)), describe)
 
     def race(self, memory: str, a: Touch, b: Touch) -> None:
-        first, second = (a, b) if a.event.site.order <= b.event.site.order else (b, a)
+        first, second = sorted((a, b), key=_as_issued)
         verdict = f"{_RACES[first.writes, second.writes]} on"
         self.conflict("race", verdict, memory, first, second)
 
@@ -71,11 +71,8 @@ class Reporter:
 
     def _key(self, kind: str, parties: Sequence[Party]) -> Hashable:
         """By source line, since an unrolled loop has many packets for one mistake."""
-        keys = set()
-        for party in parties:
-            site = party.event.site if isinstance(party, Touch) else party
-            keys.add(self.lines_of(site) or getattr(site.at, "offset", None))
-        return kind, frozenset(keys)
+        sites = map(_site, parties)
+        return kind, frozenset(self.lines_of(s) or getattr(s.at, "offset", s.at) for s in sites)
 
     def _finding(
         self,
@@ -86,11 +83,13 @@ class Reporter:
         span: tuple[int, int],
         missing: str,
     ) -> Finding:
-        accesses = tuple(map(self._access, parties))
+        several = len({_site(party).job for party in parties}) > 1
+        accesses = tuple(self._access(party, several) for party in parties)
         job = next((each.job for each in reversed(accesses) if each.job is not None), None)
         return Finding(kind, message, memory, *span, accesses, missing, job, self._sim.now)
 
-    def _access(self, party: Party) -> Access:
+    def _access(self, party: Party, launches: bool) -> Access:
+        """`launches` says whether to name the line that launched its job."""
         if isinstance(party, Touch):
             site, action = party.event.site, "write" if party.writes else "read"
             agent, command = party.event.agent, party.event.what
@@ -100,16 +99,21 @@ class Reporter:
             command = type(site.at.packet).__name__.lower() if is_packet else "call"
         job, lines = site.job, self.lines_of(site)
         text = command + (f" '{printable(site.label)}'" if site.label else "")
-        text += f" on {agent} in {job}" if job else " on the host"
+        text += f" on {agent}" * bool(agent) + f" in {job}" if job else " on the host"
         if lines:
             text += ", from " + ", called from ".join(map(short, lines))
         elif site.at is not None:
             text += f", from the {site.at}"
-        if job and job.line and job.line not in lines:
+        if launches and job and job.line and job.line not in lines:
             text += f", launched at {short(job.line)}"
         file, line = lines[-1] if lines else (None, None)
         number = job.id if job else None
-        return Access(action, agent, command, site.label, number, file, line, f"{action:5} {text}")
+        text = f"{'by' if action == 'call' else action:5} {text}"
+        return Access(action, agent, command, site.label, number, file, line, text)
+
+
+def _site(party: Party) -> Site:
+    return party.event.site if isinstance(party, Touch) else party
 
 
 def where(memory: str, span: tuple[int, int], size: int | None = None) -> str:
@@ -124,15 +128,17 @@ def short(line: Line) -> str:
     return f"{line.file.removeprefix(os.getcwd() + os.sep)}:{line.number}"
 
 
+def _as_issued(touch: Touch) -> tuple[int, int]:
+    """The program's order, which unlike that of the accesses themselves does not vary by timing."""
+    site = touch.event.site
+    return site.job.order if site.job else site.order, site.order
+
+
 def _missing_wait(first: Event, second: Event) -> str:
     earlier, later = first.site.job, second.site.job
-    if earlier is None:
-        return f"{later} is not held back until the host has done this: launch it afterwards"
-    if later is None:
-        return f"the host must wait for {earlier} first"
+    if earlier is None or later is None:
+        return f"the host must wait for {earlier or later}, or do this before it lets the job start"
     if earlier is not later:
-        if earlier.id > later.id and earlier.dev == later.dev:
-            earlier, later = later, earlier
         return f"{later} must wait for {earlier}: by its event or fence, or by sharing its queue"
     verb = "runs" if second.agent == second.site.thread else "issues"
     return (

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
+from accelemu.firmware.control.probe import JobProbe
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.memory import Scratchpad
 from accelemu.firmware.sim import Task, WaitQueue
@@ -58,7 +59,9 @@ class Run:
         """The shim channels that cores drive."""
         self.host = overlay.memory
         probe = hardware.unit.probe
-        self.probe = probe and probe.begin(hardware.dev, overlay.context, self.job, _wait_for)
+        self.probe = (
+            probe.begin(hardware.dev, overlay.context, self.job, _wait_for) if probe else None
+        )
         self._columns = columns
         self._scratchpads = scratchpads
         self._overlay = overlay
@@ -193,10 +196,22 @@ class Run:
                     await sequencer.drain(channel)
             if self.cores:
                 await sequencer.block(_CORES, _CORES)
+            if self.probe:
+                self._report_unconsumed(self.probe)
         except Fault as fault:
             self.fail(fault, sequencer)
         self._ended = True
         self._changed.wake_all()
+
+    def _report_unconsumed(self, probe: JobProbe) -> None:
+        for tile in self._tiles.values():
+            for lock in tile.locks.values():
+                if lock.value > lock.initial:
+                    message = (
+                        f"the command ends with {lock} on {tile} at {lock.value}, and it began at "
+                        f"{lock.initial}: a release has no acquire"
+                    )
+                    probe.report("unconsumed-signal", message)
 
     async def _run_core(self, core: CoreThread, code: list[Instruction], regs: list[int]) -> None:
         try:

@@ -7,8 +7,9 @@ from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.thread import Thread
 from accelemu.firmware.core import Fault
-from accelemu.firmware.engines.memory import OFFSET_MASK
+from accelemu.firmware.engines.memory import OFFSET_MASK, Memory
 from accelemu.firmware.engines.operations import Operation, bind
+from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import WaitQueue
 from accelemu.firmware.xdna.array.dma import Channel, Stream
 from accelemu.firmware.xdna.array.tile import Lock, Tile
@@ -50,6 +51,8 @@ class CoreThread(ArrayThread):
     def __init__(self, run: "Run", tile: Tile) -> None:
         super().__init__(run, run.new_context(tile.scratchpads), str(tile))
         self.tile = tile
+        self.memory = Memory(run.host, tile.scratchpads)
+        """What its transfers and reports reach. The core itself has only `context.memory`."""
         self._engine = run.hardware.engine(self.name, "matrix")
         self._bound: dict[Command, tuple[Operation, float]] = {}
         """A core cycles through a few buffers, so each distinct command is checked only once."""
@@ -61,6 +64,10 @@ class CoreThread(ArrayThread):
 
     def __str__(self) -> str:
         return f"task {self.label} on {self.name}" if self.label else self.name
+
+    def scalar_region(self, address: int, size: int, access: str) -> Region:
+        self.context.memory.check(Region(address, 1), access)
+        return super().scalar_region(address, size, access)
 
     def _acquire(self, _: Instruction, packet: aie.Acquire, __: Any) -> Awaitable[None] | None:
         lock = self.tile.lock(packet.lock)
@@ -101,8 +108,7 @@ class CoreThread(ArrayThread):
         sends = command.dst <= OFFSET_MASK
         if sends == (command.src <= OFFSET_MASK):
             raise Fault("a core's DMA copies between its own memory and the host's")
-        port = self._port(sends)
-        return port.push(Transfer(bind(command, port.memory)))
+        return self._port(sends).push(Transfer(bind(command, self.memory)))
 
     async def _compute(self, command: Command) -> None:
         context, hardware = self.context, self.run.hardware
@@ -160,6 +166,7 @@ class Sequencer(ArrayThread):
         if not 0 <= packet.value <= aie.LOCK_MAX:
             raise Fault(f"a lock counts from 0 to {aie.LOCK_MAX}, not {packet.value}")
         lock.name, lock.value = packet.name or lock.name, 0
+        lock.initial = packet.value
         lock.stamps.clear()
         for _count in range(packet.value):
             lock.release(self.run.probe, self.name)

@@ -40,12 +40,12 @@ class NoHostMemory:
 class Lock:
     """A counting semaphore. Those who wait are served in order."""
 
-    __slots__ = ("name", "stamps", "tile", "value", "waiters")
+    __slots__ = ("initial", "name", "stamps", "tile", "value", "waiters")
 
     def __init__(self, tile: "Tile", number: int) -> None:
         self.tile = tile
         self.name = f"lock {number}"
-        self.value = 0
+        self.value = self.initial = 0
         self.waiters: deque[Callable[[], None]] = deque()
         self.stamps: deque[Stamp] = deque()
         """For the checker, one for each release that no acquire has yet answered."""

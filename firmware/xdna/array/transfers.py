@@ -16,7 +16,6 @@ from accelemu.firmware.control.probe import Stamp, Ticket
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines import bandwidth
 from accelemu.firmware.engines.engine import Origin
-from accelemu.firmware.engines.memory import Memory
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.sim import Timer
 from accelemu.firmware.xdna.array.tile import Lock
@@ -56,7 +55,7 @@ class Port:
         if shim not in run.shims:
             run.shims[shim] = SharedShim(run, shim.name, reads=not sends)
         self.name = own.name
-        self.memory = Memory(run.host, tile.scratchpads)
+        self.memory = core.memory
         self.queue: deque[Transfer] = deque()
         self._core = core
         self._run = run
@@ -76,7 +75,7 @@ class Port:
             if transfer.operation is None:
                 transfer.stamp = probe.release(self._core.name)
             else:
-                transfer.ticket = probe.issue(self._core)
+                transfer.ticket = probe.issue(self._core, self.memory)
         self.queue.append(transfer)
         if len(self.queue) == 1:
             self._start()

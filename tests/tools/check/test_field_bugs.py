@@ -199,7 +199,7 @@ def test_the_vtcm_budget_omits_padding(timing_only):
 
 
 @pytest.mark.parametrize("release", ["unmap", "free"])
-@pytest.mark.accelemu(check=True, overrides={"dsp.map_bytes": 2048 * MIB})
+@pytest.mark.accelemu(check=True, allow_findings=True, overrides={"dsp.map_bytes": 2048 * MIB})
 async def test_unmapped_buffers_still_use_address_space(machine, device, stream, release):
     """BUG-5"""
     cb, buffers = HexagonBuilder(), []

@@ -1,4 +1,4 @@
-"""The checker against a reference: on the built-in kernels with each wait removed, and at random."""
+"""The checker against a reference: on built-in kernels with each wait removed, and at random."""
 
 import random
 
@@ -16,7 +16,9 @@ from accelemu.umd import VTCM, Copy, DType, HexagonBuilder, Layout, Matmul, Tile
 from accelemu.umd.hexagon.streaming import CopyKernel, SoftmaxKernel, emit_alone
 from accelemu.umd.hexagon.target import Target
 
-pytestmark = pytest.mark.accelemu(check=True, timing_only=True, overrides={"hvx.threads": 3})
+pytestmark = pytest.mark.accelemu(
+    check=True, allow_findings=True, timing_only=True, overrides={"hvx.threads": 3}
+)
 NOP = HEADER.pack(packets.OPCODES[packets.Nop], 0, 0)
 
 

@@ -65,10 +65,11 @@ class _CoreWriter(CommandBuilder):
             else:
                 operands = {
                     name: tile._replace(address=self._cursors[slots[tile.address]])
-                    for name, tile in step._asdict().items()
+                    for name, tile in step.command._asdict().items()
                     if isinstance(tile, Tile) and tile.dtype
                 }
-                self.run(step._replace(**operands))  # type: ignore[arg-type]
+                with self.source(*step.line) if step.line else contextlib.nullcontext():
+                    self.run(step.command._replace(**operands))  # type: ignore[arg-type]
 
     def _advance(self, end: End) -> None:
         cursor, first, pitch = self._cursors[end], end.ring.address, end.ring.pitch

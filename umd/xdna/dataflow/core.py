@@ -15,6 +15,7 @@ from accelemu.uapi.cmd import tiles
 from accelemu.uapi.cmd.packets import REDUCTIONS, SOURCELESS, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import NO_TILE, DType, Tile
 from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.probe import Line, user_line
 from accelemu.umd.xdna.dataflow.data import Fifo, Index, Layout, Matrix, Shape, Stream
 
 _OPS = {op.name.lower(): op for op in VectorOp if op not in SOURCELESS}
@@ -39,8 +40,13 @@ class Repeat(NamedTuple):
     steps: "tuple[Step, ...]"
 
 
-Step: TypeAlias = Hold | Repeat | Matmul | Vector
-"""In commands, each operand's address is the number of a slot."""
+class Work(NamedTuple):
+    command: Matmul | Vector
+    """Each operand's address is the number of a slot."""
+    line: Line | None
+
+
+Step: TypeAlias = Hold | Repeat | Work
 
 
 class Record(NamedTuple):
@@ -119,11 +125,11 @@ class Core:
             raise InputError("a core multiplies int8 by int8, or bf16 by bf16")
         addend = NO_TILE if add is None else self._operand(add, (m, n), broadcast=True)
         operands = self._operand(dst, (m, n)), self._operand(a, (m, k)), self._operand(b, (k, n))
-        self._steps.append(Matmul(*operands, m, n, k, addend))
+        self._add(Matmul(*operands, m, n, k, addend))
 
     def fill(self, dst: Buffer, value: float) -> None:
         tile = self._operand(dst, dst.shape)
-        self._steps.append(Vector(VectorOp.FILL, tile, *dst.shape, scalar=float(value)))
+        self._add(Vector(VectorOp.FILL, tile, *dst.shape, scalar=float(value)))
 
     def apply(self, op: str, dst: Buffer, a: Buffer, b: Buffer | float = 0.0) -> None:
         """`dst = op(a, b)`, for a vector operation such as "add" or "row_sum".
@@ -140,7 +146,7 @@ class Core:
             second, scalar = self._operand(b, shape, broadcast=True), 0.0
         else:
             second, scalar = NO_TILE, float(b)
-        self._steps.append(Vector(_OPS[op], result, *shape, first, second, scalar))
+        self._add(Vector(_OPS[op], result, *shape, first, second, scalar))
 
     @contextlib.contextmanager
     def _hold(self, source: Layout | Stream | Fifo, *, puts: bool) -> Iterator[Buffer]:
@@ -168,6 +174,9 @@ class Core:
         outer, self._steps = self._steps, []
         yield self._steps
         self._steps = outer
+
+    def _add(self, command: Matmul | Vector) -> None:
+        self._steps.append(Work(command, user_line()))
 
     def _buffer(self, matrix: Matrix, slot: int) -> Buffer:
         self._buffers.append(Buffer(matrix, slot))
