@@ -51,6 +51,8 @@ class HangDetector:
         self.meters: list[Callable[[], object]] = []
         self.polled: object = None
         """What the host last asked about, and found not ready."""
+        self.polling: object = None
+        """The same, but only if that was between the last two looks."""
         self.since = 0
         """When the meters were last seen to move."""
         self._first_step = self._last_look = 0
@@ -61,7 +63,7 @@ class HangDetector:
         """Whether nothing has been done for too long."""
         if not self.patience or step - self._last_look < _STEPS_PER_LOOK:
             return False
-        self._last_look = step
+        self._last_look, self.polling, self.polled = step, self.polled, None
         reading = [each.progress for each in self.devices.values()], [m() for m in self.meters]
         if reading != self._reading:
             self._reading = reading
@@ -80,4 +82,4 @@ class HangDetector:
         return len(self._hopes) <= _MAX_HOPES
 
     def restart(self, step: int, now: int) -> None:
-        self._first_step, self.since, self.polled = step, now, None
+        self._first_step, self.since = step, now

@@ -255,14 +255,14 @@ class Simulator:
         hangs, waiting = self.hangs, self.waiting()
         callers = [task for task in waiting if task.scope is None]
         # A model task that waits with a time limit is polling.
-        wanted = callers or hangs.polled or any(task.seq for task in waiting)
+        wanted = callers or hangs.polling or any(task.seq for task in waiting)
         timers = [(when, seq) for when, _, seq, item in self._heap if item.seq == seq]
         if wanted and not hangs.has_hope([*timers, self._trio_timer], self._seq, self.now):
             title = (
                 f"livelock at {format_time(self.now)}: for {format_time(self.now - hangs.since)} "
                 "only polls and timers have run (host.livelock_steps):"
             )
-            waits = hangs.explain(*filter(None, [hangs.polled]))
+            waits = hangs.explain(*filter(None, [hangs.polling]))
             callers = callers or [task for task in self._tasks.values() if task.scope is None]
             self._fail(callers, LivelockError("\n  ".join([title, *waits])))
         hangs.restart(self._seq, self.now)

@@ -10,8 +10,8 @@ from accelemu.kmd.fence import Fence, merge
 from accelemu.kmd.fence.sync_file import export_fence, import_fence
 from accelemu.kmd.fence.syncobj import Syncobj, SyncobjFile, SyncobjWait
 from accelemu.kmd.kernel import Ioctl, Process
-from accelemu.kmd.kernel.process import Poll
 from accelemu.kmd.kernel.simple_files import EventFd
+from accelemu.kmd.kernel.waits import Poll
 from accelemu.uapi import abi
 
 ALL: int = abi.DRM_SYNCOBJ_WAIT_FLAGS_WAIT_ALL

@@ -12,7 +12,7 @@ from accelemu.kmd.fence.containers import FenceChain
 from accelemu.kmd.fence.dma_fence import Fence
 from accelemu.kmd.fence.marks import PointMarks
 from accelemu.kmd.kernel import File, Kernel, Kref, Process
-from accelemu.kmd.kernel.process import Poll
+from accelemu.kmd.kernel.waits import Poll
 from accelemu.uapi.clock import SEC
 from accelemu.uapi.trace.fence import SyncobjSet, SyncobjWaitForSubmit
 
@@ -173,8 +173,8 @@ class SyncobjWait:
         try:
             while not self._is_over(ready):
                 if timeout is not None and caller.has_passed(timeout):
-                    caller.kernel.sim.hangs.polled = Poll(caller, str(self), self.blockers)
-                    raise OSError(errno.ETIME, f"timed out waiting for {self}")
+                    poll = caller.kernel.sim.hangs.polled = Poll(caller, str(self), self.blockers)
+                    raise OSError(errno.ETIME, f"timed out waiting for {poll.what}")
                 pending = [fence for fence in self.fences if fence and not self._is_ready(fence)]
                 await caller.sleep_on_fences(self._queue, self, timeout, pending)
                 ready = self._ready()

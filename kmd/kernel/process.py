@@ -12,9 +12,8 @@ import mmap
 import os
 import struct
 from collections import abc
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import attrs
 import trio
 
 from accelemu.firmware.platform.ram import page_align
@@ -25,6 +24,7 @@ from accelemu.kmd.kernel.fd_table import VFS_IOCTLS, FdTable
 from accelemu.kmd.kernel.file import POLLERR, POLLHUP, POLLNVAL, File, PollTable
 from accelemu.kmd.kernel.mmap import do_mmap
 from accelemu.kmd.kernel.simple_files import EFD_SEMAPHORE, EventFd
+from accelemu.kmd.kernel.waits import Blocked, Poll
 from accelemu.uapi.clock import MS
 from accelemu.uapi.headers import Request
 from accelemu.uapi.structs import constants
@@ -294,7 +294,7 @@ class Process:
         if not self.exiting or trio.lowlevel.current_task() is self._exiting_task:
             self._sleeping.append(queue)
             try:
-                woken = await queue.wait(_Blocked(self, why), deadline, latency)
+                woken = await queue.wait(Blocked(self, why), deadline, latency)
             finally:
                 self._sleeping.remove(queue)
             if signals == self._signals:
@@ -371,30 +371,6 @@ class Process:
                 del self.kernel.processes[self.pid]
             if self.trace.on:
                 self.trace.emit(ProcessExit(self.pid, int(killed)))
-
-
-@attrs.frozen(eq=False)
-class Poll:
-    """A question whose answer was "not yet", kept in case it turns out to be a livelock."""
-
-    process: Process
-    what: object
-    blockers: abc.Sequence[object]
-
-    def __str__(self) -> str:
-        return f"{self.process} keeps polling {self.what}"
-
-
-class _Blocked(NamedTuple):
-    process: Process
-    why: object
-
-    @property
-    def blockers(self) -> list[object]:
-        return [self.why]
-
-    def __str__(self) -> str:
-        return f"{self.why}, in {self.process}"
 
 
 def _request_name(request: int) -> str:

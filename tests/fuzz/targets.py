@@ -29,9 +29,9 @@ from accelemu.umd import CommandBuilder, Copy, JobError, Matmul, Vector, VectorO
 
 LIMITS = {"control.max_steps": 100, "control.max_while_steps": 100, "host.memory_bytes": 1 << 28}
 PROFILES = {
-    name: load_profiles([name], LIMITS)
-    for name in ("gpu", "hexagon-v79", "ascend-a2", "xdna-npu4", "aic100")
-}
+    name: load_profiles([name], LIMITS | {"recovery.job_limit_ms": 100, "recovery.timeout_ms": 20})
+    for name in ("gpu", "hexagon-v79", "ascend-a2")
+} | {name: load_profiles([name], LIMITS) for name in ("xdna-npu4", "aic100")}
 NAMES = list(PROFILES)
 OPCODES = sorted({value for name, value in constants.items() if name.startswith("MSG_OP_")})
 USER_MEMORY, MAP_FIXED = 0x10000, 0x10

@@ -10,10 +10,10 @@ from accelemu.tools import DeadlockError, LivelockError, open_machine
 from accelemu.tools.conform.cases import _native as raw
 from accelemu.tools.conform.target import Target
 from accelemu.uapi import abi
-from accelemu.uapi.clock import MS, SEC, US
+from accelemu.uapi.clock import SEC, US
 from accelemu.umd import CommandBuilder, JobError
 
-IMPATIENT = {"host.livelock_steps": 3000}
+IMPATIENT = {"host.livelock_steps": 4200}
 impatient = pytest.mark.accelemu("gpu", overrides=IMPATIENT)
 
 
@@ -120,10 +120,13 @@ async def test_a_slow_heartbeat_is_no_hope_for_a_spin(device, nursery):
 
 
 @impatient
-async def test_an_idle_machine_is_no_livelock(machine):
-    for _ in range(9000):
+async def test_an_idle_machine_is_no_livelock(machine, device):
+    point = (await device.timeline()).at(1)
+    for step in range(14_000):
         await trio.sleep(0.001)
-    assert machine.now == pytest.approx(9000 * MS)
+        if step == 4200:  # One question is not polling.
+            assert not await point.done()
+    assert machine.now > 14 * SEC
 
 
 @pytest.mark.accelemu("hexagon-v79", overrides={"vtcm.acquire_timeout_ms": 60_000})

@@ -74,7 +74,7 @@ class _Summary:
             "incidents": [
                 {"at_us": at(run, note.time), "kind": note.kind, "text": note.text}
                 for note in run.notes
-                if note.kind in ("fault", "hang", "reset", "misuse")
+                if note.kind in ("fault", "hang", "reset", "misuse", "injected")
                 and self._selection.in_time(note.time, note.time)
             ],
         }
