@@ -47,8 +47,8 @@ class JobProbe(Protocol):
     def run(self, thread: "Thread", operation: Operation, *, cached: bool = False) -> None:
         """The thread runs a command itself, through the device's data cache if `cached`."""
 
-    def issue(self, thread: "Thread", memory: Memory | None = None) -> Ticket:
-        """The thread queues a command for an engine, which sees its memory or else `memory`."""
+    def issue(self, thread: "Thread") -> Ticket:
+        """The thread queues a command for an engine."""
 
     def start(
         self,

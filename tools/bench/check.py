@@ -81,6 +81,7 @@ def check_cost() -> Iterator[Result]:
         ("30,000 strided transfers", "hexagon-v79", _tiles, 30_000),
         ("3,000 small jobs", "hexagon-v79", _jobs, 3000),
         ("a 2048-cubed matmul", "xdna-npu4", _matmul, 2048),
+        ("a 2048-cubed matmul", "ascend-a2", _matmul, 2048),
     ):
         (plain, plain_mib), (checked, checked_mib) = (
             _alone(profile, work, size, check) for check in (False, True)

@@ -104,8 +104,8 @@ class JobChecker:
         memory = thread.memory
         self._perform(agent, agent.step(), self._site(thread), operation, memory, cached, None)
 
-    def issue(self, thread: Thread, memory: Memory | None = None) -> _Ticket:
-        stamp, memory = self.release(thread.name), memory or thread.memory
+    def issue(self, thread: Thread) -> _Ticket:
+        stamp, memory = self.release(thread.name), thread.memory
         return _new(_Ticket, (self._site(thread), stamp, memory, self._bounds))
 
     def start(

@@ -75,7 +75,7 @@ class Port:
             if transfer.operation is None:
                 transfer.stamp = probe.release(self._core.name)
             else:
-                transfer.ticket = probe.issue(self._core, self.memory)
+                transfer.ticket = probe.issue(self._core)
         self.queue.append(transfer)
         if len(self.queue) == 1:
             self._start()

@@ -48,8 +48,8 @@ class Listener:
         self._probe.run(thread, operation, **options)
         self._add(thread.name, thread.memory, operation.sources, [operation.output])
 
-    def issue(self, thread, memory=None):
-        return self._probe.issue(thread, memory), self.release(thread.name), memory or thread.memory
+    def issue(self, thread):
+        return self._probe.issue(thread), self.release(thread.name), thread.memory
 
     def start(self, engine, ticket, operation, *, in_order=True):
         self.acquire(engine, ticket[1])

@@ -63,8 +63,9 @@ def test_checking_leaves_the_trace_as_it_is(tmp_path):
     [
         *(
             f"matmul {SHAPE} --device {device}"
-            for device in ("hexagon-v73", "xdna-npu1", "xdna-npu4", "aic100")
+            for device in ("hexagon-v73", "xdna-npu1", "xdna-npu4", "aic100", "ascend-a2")
         ),
+        *(f"add -p m=9 -p n=99 --device {device}" for device in ("xdna-npu4", "ascend-950")),
         f"matmul {SHAPE} -p dtype=int8",
         f"matmul {SHAPE} --set host.coherent=false",
         "matmul -p m=70 -p n=200 -p k=256 -p weights=q4_0",
