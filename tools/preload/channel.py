@@ -48,6 +48,8 @@ class Channel:
         clock.watch(peer.fileno(), self._read)
 
     async def receive(self) -> Message:
+        if self._open and self._message is None:
+            self._clock.linger()
         while self._open and self._message is None:
             await self._arrived.wait(None)
         message, self._message = self._message, None

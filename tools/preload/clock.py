@@ -4,12 +4,11 @@ An event never runs before its time on the wall clock, so a timeout or a watchdo
 says. When the model is slower than the device, virtual time falls behind, and catches up as soon as
 the machine idles: slow emulation never looks like a hang.
 
-The descriptors are watched from Trio's idle hook, on an epoll of our own. A request then costs one
-task switch, where `wait_readable` and the gate into the model would cost three.
+The descriptors are watched from Trio's idle hook, on an epoll of our own. A request then costs at
+most one task switch, where `wait_readable` and the gate into the model would cost three.
 """
 
 import contextlib
-import math
 import select
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ _SPIN = 100 * US
 _LINGER = 5 * MS
 """How long to wait here, deaf to Trio's signals, before leaving the waiting to Trio."""
 _SCAN = 1 * MS
+_MAX_READY = 40
 
 
 class PacedClock(VirtualClock):
@@ -39,6 +39,7 @@ class PacedClock(VirtualClock):
         self.scans: dict[Callable[[], None], None] = {}
         """Called before every step and at least each millisecond, to look at shared memory."""
         self._sim: Simulator | None = None
+        self._trios_turn = 0.0
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
 
@@ -69,38 +70,54 @@ class PacedClock(VirtualClock):
     def close(self) -> None:
         self._epoll.close()
 
+    def linger(self) -> None:
+        """Have the running model task look at the descriptors itself, if it has nothing else to do.
+
+        A client that makes call after call is then served with no task switch at all.
+        """
+        sim = self._sim
+        if sim is not None and (wall := self.wall()) < self._trios_turn:
+            due = min(sim.next_event(), self._trios_turn)
+            if due > wall:
+                self._look(sim, due, wall)
+                sim.extend(sim.now + _SLICE)
+
     def deadline_to_sleep_time(self, deadline: float) -> float:
         sim = self._sim
         if sim is None:
             return super().deadline_to_sleep_time(deadline)
         limit = deadline * SEC
-        due = min(sim.next_event(), limit)
-        gap = due - self.wall()
-        longest = _SCAN if self.scans else _LINGER
-        ready = self._epoll.poll(0 if gap < _SPIN else min(gap, longest) / SEC, 256)
-        wall = self.wall()
-        self.advance(max(self.now, sim.now, int(min(wall, due))))
-        if self.scans:
-            for scan in self.scans:
-                scan()
-        if len(ready) > 1:  # What a process closed as it ended comes before what its parent asks.
-            ready.sort(key=lambda item: not item[1] & select.EPOLLHUP)
-        for fd, _ in ready:
-            if handler := self._handlers.get(fd):
-                handler()
+        wall, busy = self._look(sim, min(sim.next_event(), limit), self.wall())
+        self._trios_turn = min(limit, wall + _LINGER)
+        self.advance(sim.now)
         if wall - sim.now > MS:
             for queue, alarm in self.alarms.items():
                 if alarm <= wall:
                     queue.wake_all()
-
         event = sim.next_event()
         if event < limit and event <= max(wall, sim.now):
             sim.resume(min(limit, event + _SLICE))
         elif limit <= wall:
             self._seconds = max(self._seconds, deadline)
-        elif not (ready or self.scans) and (gap := min(event, limit) - wall) > _LINGER:
-            return math.inf if gap == math.inf else (gap - _LINGER) / SEC
+        elif not (busy or self.scans) and (gap := min(event, limit) - wall) > _LINGER:
+            return (gap - _LINGER) / SEC
         return 0
+
+    def _look(self, sim: Simulator, due: float, wall: int) -> tuple[int, bool]:
+        """Wait a little for requests, not past `due`. Gives the wall time, and if any came."""
+        gap = min(due - wall, _SCAN if self.scans else _LINGER)
+        ready = self._epoll.poll(0 if gap < _SPIN else gap / SEC, _MAX_READY)
+        wall = self.wall()
+        if (now := wall if wall < due else int(due)) > sim.now:
+            sim.now = now
+        for scan in self.scans:
+            scan()
+        if len(ready) > 1:  # What a process closed as it ended comes before what its parent asks.
+            ready.sort(key=lambda item: not item[1] & select.EPOLLHUP)
+        for fd, _ in ready:
+            if handler := self._handlers.get(fd):
+                handler()
+        return wall, bool(ready)
 
     async def _end_trios_sleep(self, scope: trio.CancelScope) -> None:
         with scope:

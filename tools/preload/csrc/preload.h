@@ -27,6 +27,11 @@
 
 _Static_assert(sizeof(long) == 8, "only 64-bit programs are supported");
 
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC diagnostic ignored "-Wnonnull-compare"
+#pragma GCC diagnostic ignored "-Wmissing-attributes"	/* of aliases */
+#endif
+
 #define EXPORT __attribute__((visibility("default")))
 
 /* Export a function under a second name too, such as open64. */
