@@ -13,7 +13,6 @@ import attrs
 from accelemu.uapi.cmd import packets
 from accelemu.uapi.cmd.packets import Copy, Matmul, ReportKind, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NO_TILE, Layout, Tile, Word
-from accelemu.uapi.structs import abi
 from accelemu.umd.cmd import values
 from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.compiler.errors import CompileError
@@ -38,7 +37,6 @@ from accelemu.umd.compiler.target import Target
 
 WORKSPACE, LOG = "<workspace>", "<log>"
 """The launch arguments that the runtime adds."""
-MAX_ARGS: int = abi.DRM_ACCELEMU_MAX_ARGS
 
 _OPERATORS: dict[str, Callable[[Word, Word], Word]] = OPERATORS | {
     "min": values.minimum,
@@ -62,6 +60,7 @@ class Launch:
     """Bytes for each physical block."""
     sites: list[Op]
     """The report ops of the whole program, by the numbers that their records carry."""
+    slots: int
 
     @classmethod
     def of(cls, function: Function, target: Target, sites: list[Op]) -> "Launch":
@@ -78,12 +77,12 @@ class Launch:
         )
         arguments += [WORKSPACE] * bool(workspace)
         arguments += [LOG] * any(op.name in REPORT_OPS for op in walk.ops(body))
-        return cls(tuple(arguments), workspace, sites)
+        return cls(tuple(arguments), workspace, sites, target.argument_slots)
 
     @property
     def direct(self) -> int:
         """How many of the arguments have a slot of their own."""
-        return len(self.arguments) if len(self.arguments) <= MAX_ARGS else MAX_ARGS - 1
+        return len(self.arguments) if len(self.arguments) <= self.slots else self.slots - 1
 
 
 class Emitter(Generic[Builder]):
@@ -107,7 +106,7 @@ class Emitter(Generic[Builder]):
         for index, name in enumerate(self.launch.arguments):
             in_table = index >= direct
             self.words[name] = (
-                cb.load(cb.arg(direct) + 8 * (index - direct), 8) if in_table else cb.arg(index)
+                self.load(cb.arg(direct) + 8 * (index - direct), 8) if in_table else cb.arg(index)
             )
         if self.launch.workspace:
             self.words[WORKSPACE] = cb.let(self.words[WORKSPACE] + cb.block * self.launch.workspace)
@@ -128,6 +127,13 @@ class Emitter(Generic[Builder]):
     def barrier(self, pipe: str) -> None:
         """With no pipe, wait until every pipe of this core is idle."""
         raise NotImplementedError
+
+    def load(self, address: Word, size: int) -> Word:
+        """A scalar from global memory."""
+        return self.cb.load(address, size)
+
+    def store(self, address: Word, value: Word, size: int) -> None:
+        self.cb.store(address, value, size)
 
     def extension(self, op: Op) -> None:
         raise CompileError(f"{self.target.name} cannot run '{op.name}' at this level", op.where)
@@ -185,7 +191,7 @@ class Emitter(Generic[Builder]):
                 self._read(op.dst, first)
             case "write" if isinstance(op.dst, Window):
                 size = ITEM_BYTES[self.function.dtype(op.dst)]
-                self.cb.store(self.tile(op.dst).address, self.word(first), size)
+                self.store(self.tile(op.dst).address, self.word(first), size)
             case name if name in REPORT_OPS:
                 self._report(op)
             case name if op.pipe and name in ("load", "store", "copy", "dot", *VECTOR_OPS):
@@ -261,7 +267,7 @@ class Emitter(Generic[Builder]):
 
     def _read(self, var: Var, window: Window) -> None:
         dtype = self.function.dtype(window)
-        value = self.cb.load(self.tile(window).address, ITEM_BYTES[dtype])
+        value = self.load(self.tile(window).address, ITEM_BYTES[dtype])
         self._assign(var, value & 0xFF if dtype.name == "U8" else value)
 
     def _report(self, op: Op) -> None:

@@ -93,7 +93,7 @@ class Running:
                 values[name] = self._own(await device.buffer(shape, NUMPY_TYPES[tensor.dtype]))
         args = [values[name] for name in launch.arguments]
         if rest := args[launch.direct :]:
-            table = [each.address if isinstance(each, Buffer) else each for each in rest]
+            table = [each if isinstance(each, int) else each.address for each in rest]
             args[launch.direct :] = [self._own(await device.upload(table, np.int64))]
         return blocks, args
 

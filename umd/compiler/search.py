@@ -1,32 +1,27 @@
 """The search for tile sizes: the least off-chip traffic that fits the scratchpads.
 
-Each size is doubled in turn while that helps, and then traded against another. Whether a choice
-fits is not estimated: the remaining passes are run on it, so padding, alignment and copies all
-count. The cost is worked out from the loops' bounds, and so takes no longer for a larger problem.
+Sizes are doubled while that helps, and then traded against one another. Whether a choice fits is
+not estimated: the remaining passes are run on it, so padding, alignment and copies all count.
 """
 
 import bisect
 import functools
 import itertools
-import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-import attrs
-
-from accelemu.uapi.cmd.tiles import ITEM_BYTES
+from accelemu.umd.compiler.cost import estimate
 from accelemu.umd.compiler.errors import DoesNotFitError
-from accelemu.umd.compiler.ir import scalars, walk
-from accelemu.umd.compiler.ir.nodes import Assign, Block, For, Function, Module, Op, Window
+from accelemu.umd.compiler.ir import walk
+from accelemu.umd.compiler.ir.nodes import Function, Module
 from accelemu.umd.compiler.manager import Context, run_passes
-from accelemu.umd.compiler.target import Target
 
-Sizes: TypeAlias = tuple[int, ...]
+_Sizes: TypeAlias = tuple[int, ...]
+_Move: TypeAlias = tuple[int, ...]
+"""For each size: 1 to double it, -1 to halve it, or 0."""
 _UNSEARCHED = 64
 """Every size when the pass is switched off, if that fits."""
-_TYPICAL = 1024
-"""Stands for a size that the launch will give, and that is still unknown or 0."""
 _LARGEST = 1 << 20
 
 
@@ -34,74 +29,130 @@ def search(
     build: Callable[[dict[str, int]], Function], limits: Mapping[str, int | None], context: Context
 ) -> Function:
     """`build` of the best sizes. `limits` has each one's name, and the most that makes sense."""
-    free = [name for name in limits if name not in context.tiles]
-    given = {name: size for name, size in context.tiles.items() if name in limits}
-    caps = [max(_LARGEST if (most := limits[name]) is None else most, 1) for name in free]
-    target = context.target
+    return _Search(build, limits, context).run()
 
-    @functools.cache
-    def built(sizes: Sizes) -> Function:
-        chosen = given | dict(zip(free, sizes, strict=True))
-        function = build(chosen)
-        function.tiles = {**function.tiles, **chosen}
-        return function
 
-    costs: dict[Sizes, float] = {}
+class _Search:
+    def __init__(
+        self,
+        build: Callable[[dict[str, int]], Function],
+        limits: Mapping[str, int | None],
+        context: Context,
+    ) -> None:
+        self._build, self._context = build, context
+        self._given = {name: size for name, size in context.tiles.items() if name in limits}
+        free = {name: most for name, most in limits.items() if name not in self._given}
+        self._names = list(free)
+        self._caps = [_LARGEST if most is None else max(most, 1) for most in free.values()]
+        self._built = functools.cache(self._function)
+        self._costs: dict[_Sizes, float] = {}
+        self._verdicts: dict[_Sizes, bool] = {}
 
-    def cost(sizes: Sizes) -> float:
-        if sizes not in costs:
-            costs[sizes] = estimate(built(sizes), target, context.sizes)
-        return costs[sizes]
+    def run(self) -> Function:
+        context, matrix = self._context, self._context.target.matrix
+        if not self._names:
+            return self._built(())
+        if "tile" in context.disabled:
+            return self._built(self._shrunk(self._even(_UNSEARCHED)))
+        start = self._shrunk(self._even(matrix.granule if matrix else 16))
+        if not self._fits(start):
+            return self._built(start)  # PlanMemory will say why.
+        best = min(
+            (self._best_from(each) for each in (start, *self._beyond_cliffs(start))), key=self._cost
+        )
+        if context.rank:
+            others = (s for s in sorted(self._costs, key=self._cost) if s != best and self._fits(s))
+            best = next(itertools.islice(others, context.rank - 1, None), best)
+        return self._built(best)
 
-    @functools.cache
-    def fits(sizes: Sizes) -> bool:
-        return _fits(built(sizes), context)
+    def _even(self, size: int) -> _Sizes:
+        return tuple(min(size, cap) for cap in self._caps)
 
-    def changed(sizes: Sizes, up: int | None, down: int | None) -> Sizes:
-        new = list(sizes)
-        if up is not None:
-            new[up] = min(new[up] * 2, caps[up])
-        if down is not None:
-            new[down] = 1 << max((new[down] - 1).bit_length() - 1, 0)
-        return tuple(new)
+    def _shrunk(self, sizes: _Sizes, keep: int = -1) -> _Sizes:
+        """With the largest halved until it fits, but for the size at `keep`."""
+        while not self._fits(sizes):
+            loose = [axis for axis, size in enumerate(sizes) if size > 1 and axis != keep]
+            if not loose:
+                break
+            largest = max(loose, key=sizes.__getitem__)
+            sizes = self._moved(sizes, tuple(-(axis == largest) for axis in range(len(sizes))))
+        return sizes
 
-    if not free:
-        return built(())
-    searching, axes = "tile" not in context.disabled, range(len(free))
-    start = (target.matrix.granule if target.matrix else 16) if searching else _UNSEARCHED
-    best = tuple(min(start, cap) for cap in caps)
-    while not fits(best) and max(best) > 1:
-        best = changed(best, None, best.index(max(best)))
-    if not searching or not fits(best):
-        return built(best)
+    def _beyond_cliffs(self, start: _Sizes) -> Iterator[_Sizes]:
+        """A tile that holds whole rows may save passes over them, which no smaller step shows."""
 
-    def climb(
-        sizes: Sizes, moves: list[tuple[int | None, int | None]], checked: bool
-    ) -> Iterator[Sizes]:
+        def loads(sizes: _Sizes) -> int:
+            return sum(op.name == "load" for op in walk.ops(self._built(sizes).body))
+
+        rows = {tensor.shape[-1] for tensor in self._built(start).tensors.values() if tensor.shape}
+        widths = sorted({1 << (n - 1).bit_length() for n in rows if isinstance(n, int) and n})
+        for axis, cap in enumerate(self._caps):
+            for width in widths if cap == _LARGEST else [cap]:
+                sizes = (*start[:axis], width, *start[axis + 1 :])
+                if width > start[axis] and loads(sizes) < loads(start):
+                    if self._fits(sizes := self._shrunk(sizes, keep=axis)):
+                        yield sizes
+                    break
+
+    def _best_from(self, start: _Sizes) -> _Sizes:
+        count = len(start)
+        moves = [m for m in itertools.product((-1, 0, 1), repeat=count) if sum(map(abs, m)) <= 3]
+        doublings = [move for move in moves if sum(move) == sum(map(abs, move)) == 1]
+        # Checking a fit costs most, so find by bisection how far the way up can be followed.
+        way = [start, *self._descend(start, doublings, self._may_fit)]
+        top = way[bisect.bisect_left(way, True, lo=1, key=lambda s: not self._fits(s)) - 1]
+        return [top, *self._descend(top, moves, self._fits)][-1]
+
+    def _descend(
+        self, sizes: _Sizes, moves: Iterable[_Move], allowed: Callable[[_Sizes], bool]
+    ) -> Iterator[_Sizes]:
         while True:
-            near = sorted({changed(sizes, *move) for move in moves}, key=lambda s: (cost(s), s))
-            better = (each for each in near if cost(each) < cost(sizes) * 0.999)
-            if (found := next((s for s in better if not checked or fits(s)), None)) is None:
+            near = {new for move in moves if not self._beyond(new := self._moved(sizes, move))}
+            better = sorted(
+                (self._cost(s), s) for s in near if self._cost(s) < self._cost(sizes) * 0.995
+            )
+            if (found := next((s for _, s in better if allowed(s)), None)) is None:
                 return
             yield (sizes := found)
 
-    # Checking a fit costs most, so find by bisection how far the unchecked way up can be followed.
-    doublings: list[tuple[int | None, int | None]] = [(axis, None) for axis in axes]
-    room = max(scope.memory.size for scope in target.scopes.values() if scope.memory.base)
-    way = [
-        best,
-        *itertools.takewhile(lambda s: _largest(built(s)) <= room, climb(best, doublings, False)),
-    ]
-    best = way[bisect.bisect_left(way, True, lo=1, key=lambda sizes: not fits(sizes)) - 1]
-    trades = [*doublings, *((None, axis) for axis in axes), *itertools.permutations(axes, 2)]
-    *_, best = best, *climb(best, trades, True)
-    if context.rank:
-        others = (s for s in sorted(costs, key=cost) if s != best and fits(s))
-        best = next(itertools.islice(others, context.rank - 1, None), best)
-    return built(best)
+    def _moved(self, sizes: _Sizes, move: _Move) -> _Sizes:
+        return tuple(
+            1 << max((size - 1).bit_length() - 1, 0) if step < 0 else min(size << step, cap)
+            for size, step, cap in zip(sizes, move, self._caps, strict=True)
+        )
+
+    def _function(self, sizes: _Sizes) -> Function:
+        chosen = self._given | dict(zip(self._names, sizes, strict=True))
+        function = self._build(chosen)
+        function.tiles = {**function.tiles, **chosen}
+        return function
+
+    def _cost(self, sizes: _Sizes) -> float:
+        if sizes not in self._costs:
+            context = self._context
+            self._costs[sizes] = estimate(self._built(sizes), context.target, context.sizes)
+        return self._costs[sizes]
+
+    def _beyond(self, sizes: _Sizes) -> bool:
+        """Whether something no larger is known not to fit."""
+        failures = (other for other, fits in self._verdicts.items() if not fits)
+        return any(all(map(operator.le, other, sizes)) for other in failures)
+
+    def _may_fit(self, sizes: _Sizes) -> bool:
+        memories = (scope.memory for scope in self._context.target.scopes.values())
+        room = max(memory.size for memory in memories if memory.base is not None)
+        buffers = self._built(sizes).buffers.values()
+        return all(each.rows * each.columns * each.item_bytes <= room for each in buffers)
+
+    def _fits(self, sizes: _Sizes) -> bool:
+        if sizes not in self._verdicts:
+            self._verdicts[sizes] = self._may_fit(sizes) and _plans(
+                self._built(sizes), self._context
+            )
+        return self._verdicts[sizes]
 
 
-def _fits(function: Function, context: Context) -> bool:
+def _plans(function: Function, context: Context) -> bool:
     try:
         for module in run_passes(Module((function,), after="tile"), context, checked=False):
             if module.after == "plan_memory":
@@ -109,59 +160,3 @@ def _fits(function: Function, context: Context) -> bool:
     except DoesNotFitError:
         return False
     return True
-
-
-def _largest(function: Function) -> int:
-    return max((b.rows * b.columns * b.item_bytes for b in function.buffers.values()), default=0)
-
-
-@attrs.define
-class _Cost:
-    repeated: float = 0
-    once: float = 0
-    """One trip's transfers: those of the first and the last overlap nothing."""
-
-
-def estimate(function: Function, target: Target, sizes: Mapping[str, int]) -> float:
-    """The off-chip bytes of the busiest block, with fixed costs and padding counted as bytes."""
-    total = _Cost()
-    values: dict[str, int] = defaultdict(
-        int, {n: sizes.get(n) or _TYPICAL for n in function.scalars}
-    )
-
-    def value(expr: scalars.Expr) -> int:
-        try:
-            return scalars.evaluate(expr, values)
-        except ZeroDivisionError:
-            return 1
-
-    def traffic(op: Op) -> float:
-        window = next((w for w in (*op.reads, *op.writes) if isinstance(w, Window)), None)
-        tile = next((r for r in (*op.writes, *op.reads) if not isinstance(r, Window)), None)
-        if window is None or tile is None:
-            return 0
-        rows, columns = function.shape(tile)
-        size = ITEM_BYTES[function.dtype(window)]
-        dense = rows == 1 or value(window.stride) == columns
-        return float(rows * (columns * size if dense else max(columns * size, target.burst_bytes)))
-
-    def visit(block: Block, times: float, blocks: int) -> None:
-        for statement in block:
-            if isinstance(statement, Op):
-                moved, waves = traffic(statement), math.ceil(blocks / target.blocks)
-                fixed = target.command_bytes if statement.reads or statement.writes else 0
-                total.repeated += times * waves * (moved + fixed)
-                total.once += moved
-            elif isinstance(statement, Assign):
-                values[statement.var.name] = value(statement.value)
-            elif isinstance(statement, For):
-                trips = max(value(walk.trips(statement)), 1)
-                values[statement.var.name] = value(statement.start + trips // 2 * statement.step)
-                inner = (times, blocks * trips) if statement.parallel else (times * trips, blocks)
-                visit(statement.body, *inner)
-            else:
-                for child in walk.children(statement):
-                    visit(child, times, blocks)
-
-    visit(function.body, 1, 1)
-    return total.repeated + total.once

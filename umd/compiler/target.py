@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 import attrs
 
 from accelemu.uapi.cmd.tiles import DType, Layout, Tile
+from accelemu.uapi.structs import abi
+from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import Buffer, Function, Op
 
 GLOBAL = "gm"
@@ -43,9 +45,14 @@ class Scope:
         """The form of `buffer` here, at address 0. A single column is stored without gaps."""
         tile = Tile(0, buffer.dtype, self.layout)
         stride = tile.lines(buffer.rows, buffer.columns)[1]
-        if self.layout != Layout.ROW_MAJOR or buffer.columns > 1:
+        if self.layout != Layout.ROW_MAJOR or buffer.columns > 1 or buffer.rows == 1:
             stride += -stride % self.row_alignment
         return tile._replace(stride=stride)
+
+    def misaligns(self, buffer: Buffer) -> bool:
+        """Whether it is a column whose rows, having no gaps, are too close for a transfer."""
+        column = self.layout == Layout.ROW_MAJOR and buffer.columns == 1 and buffer.rows > 1
+        return bool(column and self.row_alignment > buffer.item_bytes)
 
     def size(self, buffer: Buffer) -> int:
         """The bytes of one copy, padding included."""
@@ -116,14 +123,23 @@ class Target:
     matrix: MatrixUnit | None = None
     blocks: int = 1
     """How many blocks run at once."""
+    vector_blocks: int | None = None
+    """How many do if they multiply no matrices, where that is more."""
     flag_ids: int | None = None
     """One-bit flags for each pair of pipes; or None if the control stream waits by counting."""
+    argument_slots: int = abi.DRM_ACCELEMU_MAX_ARGS
     command_bytes: int = 4096
     """The fixed cost of a command, as the off-chip bytes that could be moved in that time."""
     burst_bytes: int = 64
     """A shorter row of a strided transfer takes as long as one of this many bytes."""
     needs_barrier: Callable[[Function, Op], bool] = attrs.field(default=lambda *_: True, repr=False)
     """Whether an op that depends on an earlier one of its own unordered pipe must wait for it."""
+
+    def width(self, function: Function) -> int:
+        """How many blocks of this function run at once."""
+        if self.vector_blocks and all(op.name != "dot" for op in walk.ops(function.body)):
+            return self.vector_blocks
+        return self.blocks
 
     def size(self, buffer: Buffer) -> int:
         """The bytes of one copy of a buffer that has its scope."""

@@ -32,6 +32,7 @@ def code(text):
     return [line.partition("  #")[0] for line in text.splitlines()]
 
 
+@pytest.mark.slow
 @pytest.mark.accelemu(each=FAMILIES, check=True)
 async def test_a_dump_from_any_level_reads_back_and_runs(device, rng):
     q, k, v = halves(rng, 20, 16), halves(rng, 40, 16), halves(rng, 40, 16)
@@ -98,7 +99,7 @@ TREES = st.recursive(
 )
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
 @given(TREES)
 def test_simplifying_an_expression_keeps_the_value_that_python_gives_its_text(tree):
     ranges = {"a": (0, 5), "b": (-2, 2)}

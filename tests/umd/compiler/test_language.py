@@ -17,14 +17,35 @@ MATHS = [
     (lambda x, y: 2 - x + 3 / (y * y + 1) - abs(x) ** 1.5 + x**2, None),
     (lambda x, y: x // 0.75 + y % 1.25, None),
     (lambda x, y: ((x > y) & ~(x >= 1) | (y == y) ^ (x != x) & (x > 0)) * x, None),
-    (lambda x, y: tl.where(x < y, x, y) + tl.where(x <= 0, 2, y), lambda x, y: np.minimum(x, y) + np.where(x <= 0, 2, y)),
-    (lambda x, y: tl.tanh(x) + tl.sin(y) * tl.cos(x), lambda x, y: np.tanh(x) + np.sin(y) * np.cos(x)),
-    (lambda x, y: tl.log(abs(x)) + tl.sqrt(abs(y)) + tl.rsqrt(x * x + 1), lambda x, y: np.log(abs(x)) + np.sqrt(abs(y)) + (x * x + 1) ** -0.5),
-    (lambda x, y: tl.erf(x) + tl.sigmoid(y), lambda x, y: np.vectorize(math.erf)(x) + 1 / (1 + np.exp(-y))),
-    (lambda x, y: tl.floor(x) + tl.ceil(y) * tl.round(x) + (y * 3).to(tl.int32), lambda x, y: np.floor(x) + np.ceil(y) * np.round(x) + np.trunc(y * 3)),
-    (lambda x, y: x - tl.min(x, 0) + tl.sum(y, 1) * tl.max(y), lambda x, y: x - x.min(0) + y.sum(1, keepdims=True) * y.max()),
-    (lambda x, y: x * (tl.arange(2, 7)[:, None] - tl.arange(9)), lambda x, y: x * (np.arange(2, 7)[:, None] - np.arange(9))),
-]  # fmt: skip
+    (
+        lambda x, y: tl.where(x < y, x, y) + tl.where(x <= 0, 2, y),
+        lambda x, y: np.minimum(x, y) + np.where(x <= 0, 2, y),
+    ),
+    (
+        lambda x, y: tl.tanh(x) + tl.sin(y) * tl.cos(x),
+        lambda x, y: np.tanh(x) + np.sin(y) * np.cos(x),
+    ),
+    (
+        lambda x, y: tl.log(abs(x)) + tl.sqrt(abs(y)) + tl.rsqrt(x * x + 1),
+        lambda x, y: np.log(abs(x)) + np.sqrt(abs(y)) + (x * x + 1) ** -0.5,
+    ),
+    (
+        lambda x, y: tl.erf(x) + tl.sigmoid(y),
+        lambda x, y: np.vectorize(math.erf)(x) + 1 / (1 + np.exp(-y)),
+    ),
+    (
+        lambda x, y: tl.floor(x) + tl.ceil(y) * tl.round(x) + (y * 3).to(tl.int32),
+        lambda x, y: np.floor(x) + np.ceil(y) * np.round(x) + np.trunc(y * 3),
+    ),
+    (
+        lambda x, y: x - tl.min(x, 0) + tl.sum(y, 1) * tl.max(y),
+        lambda x, y: x - x.min(0) + y.sum(1, keepdims=True) * y.max(),
+    ),
+    (
+        lambda x, y: x * (tl.arange(2, 7)[:, None] - tl.arange(9)),
+        lambda x, y: x * (np.arange(2, 7)[:, None] - np.arange(9)),
+    ),
+]
 
 
 @tl.kernel
@@ -150,6 +171,19 @@ async def test_dot_takes_transposes_and_ragged_tiles(device, rng, dtype):
     out = np.zeros((2, 21, 21), np.int32 if dtype == np.int8 else np.float32)
     await products.run(device, a, b, out)
     assert_array_equal(out, [product(a, b.T), product(b.T, a)[:21, :21]])
+
+
+@tl.kernel
+def matrix_by_column(a, x, out):
+    column = tl.load(x, 0, (32, 1)) + 1
+    tl.store(out, 0, tl.load(a, (0, 0), (24, 32)) @ column - 1)
+
+
+@pytest.mark.accelemu(each=[*FAMILIES, "ascend-950"], check=True)
+async def test_a_single_column_passes_between_the_units(device, rng):
+    a, x, out = halves(rng, 24, 32), halves(rng, 32), np.zeros(24, np.float32)
+    await matrix_by_column.run(device, a, x, out)
+    assert_array_equal(out, product(a, x + 1) - 1)
 
 
 @tl.kernel

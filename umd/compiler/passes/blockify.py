@@ -11,7 +11,7 @@ from accelemu.umd.compiler.manager import Context
 
 
 def blockify(function: Function, context: Context) -> None:
-    count, width = logical_blocks(function), context.target.blocks
+    count, width = logical_blocks(function), context.target.width(function)
     if isinstance(count, int) and count <= width:
         launch_every_block(function, context)
         return

@@ -10,6 +10,7 @@ from accelemu.uapi.cmd.tiles import DType
 from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import INTEGERS, VECTOR_OPS, Block, Function, Op, Ref, Statement
 from accelemu.umd.compiler.manager import Context
+from accelemu.umd.compiler.passes.bufferize import in_place
 
 _PAIRS = {("exp", "sub"), ("rsqrt", "add")}
 
@@ -58,7 +59,8 @@ def _fuse(function: Function, first: Op, second: Op, *, mixes: bool) -> Op | Non
         widens = dtype == DType.F32 and function.dtype(source) not in INTEGERS
         in_arithmetic = mixes and widens and second.name in VECTOR_OPS
         stored = second.name == "store" and function.dtype(second.writes[0]) == dtype
-        if stored or in_arithmetic:
+        clobbered = dst is not None and dst.name == source.name
+        if (stored or in_arithmetic) and not clobbered:
             return attrs.evolve(second, args=tuple(source if a == link else a for a in second.args))
     if not isinstance(dst, Ref) or function.shape(dst) != function.shape(link):
         return None
@@ -69,6 +71,9 @@ def _fuse(function: Function, first: Op, second: Op, *, mixes: bool) -> Op | Non
         whole = isinstance(addend, Ref) and function.shape(addend) == function.shape(dst)
         if whole and {dtype} == {function.dtype(ref) for ref in (dst, *second.reads)}:
             return attrs.evolve(first, dst=dst, args=(*first.args, addend))
-    if second.name == "move" and mixes and first.name in VECTOR_OPS and dtype == DType.F32:
+    writable = first.name in VECTOR_OPS and (
+        dst.name not in walk.read([first]) or in_place(function, first, dst.name)
+    )
+    if second.name == "move" and mixes and writable and dtype == DType.F32:
         return attrs.evolve(first, dst=dst)  # Arithmetic runs in float32 and rounds once.
     return None

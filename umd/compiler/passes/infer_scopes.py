@@ -29,7 +29,7 @@ from accelemu.umd.compiler.ir.nodes import (
 )
 from accelemu.umd.compiler.manager import Context
 from accelemu.umd.compiler.routes import Hop, route
-from accelemu.umd.compiler.target import GLOBAL, Target
+from accelemu.umd.compiler.target import GLOBAL, Path, Target
 
 _Copies: TypeAlias = dict[tuple[str, str, bool], Ref]
 """The copies that are up to date, by variable, scope, and whether they are transposed."""
@@ -191,7 +191,7 @@ class _Inference:
         out.append(attrs.evolve(op, dst=first))
         hops = self._route(op, scope, home)
         last = self._follow(first.name, hops[:-1], op, out, {})
-        out.append(Op("copy", dst, (last,), pipe=hops[-1].path.pipe, where=op.where))
+        out += self._copy(dst, last, hops[-1].path, op)
 
     def _follow(
         self,
@@ -211,9 +211,23 @@ class _Inference:
                 source = Ref(ref.name, transposes)
                 new_type = dtype if converts and dtype else function.dtype(ref)
                 copies[key] = self._like(name, path.target, new_type, function.shape(source))
-                out.append(Op("copy", copies[key], (source,), pipe=path.pipe, where=user.where))
+                out += self._copy(copies[key], source, path, user)
             ref = copies[key]
         return ref
+
+    def _copy(self, dst: Ref, source: Ref, path: Path, user: Op) -> list[Op]:
+        """A column that changes its layout in a transfer passes through a buffer of whole rows."""
+        function, scopes, pipe = self._function, self._target.scopes, self._target.vector.pipe
+        copy = Op("copy", dst, (source,), pipe=path.pipe, where=user.where)
+        relayout = path.pipe != pipe and scopes[path.source].layout != scopes[path.target].layout
+        for end in (dst, source) if relayout else ():
+            if scopes[(buffer := function.buffers[end.name]).scope].misaligns(buffer):
+                wide = self._like(end.name, buffer.scope, buffer.dtype, (buffer.rows, 2))
+                wide = attrs.evolve(wide, part=(0, 0, buffer.rows, 1))
+                move = attrs.evolve(copy, name="move", pipe=pipe)
+                first, second = (copy, move) if end is dst else (move, copy)
+                return [attrs.evolve(first, dst=wide), attrs.evolve(second, args=(wide,))]
+        return [copy]
 
     def _like(self, name: str, scope: str, dtype: DType, shape: tuple[int, int]) -> Ref:
         return self._function.new_buffer(f"{name}_{scope.replace('.', '_')}", dtype, *shape, scope)

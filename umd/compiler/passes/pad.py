@@ -7,7 +7,6 @@ strided in its tensor passes through a wider buffer.
 
 import attrs
 
-from accelemu.uapi.cmd.tiles import Layout
 from accelemu.umd.compiler.ir import scalars, walk
 from accelemu.umd.compiler.ir.nodes import Block, For, Function, If, Op, Ref, Statement, Window
 from accelemu.umd.compiler.ir.scalars import Expr, binary
@@ -45,7 +44,7 @@ class _Padder:
         partial = binary("|", binary("<", window.rows, rows), binary("<", window.columns, columns))
         if self.always and self._scope(dst).fill_pipe:
             partial = 1
-        into = self._wider(dst, window) or dst
+        into = self._wider(dst, one_run=(top, window.stride, window.columns) == (0, 1, 1)) or dst
         fill = self._fill(into, op.attributes.get("pad", 0), op)
         others = {key: value for key, value in op.attributes.items() if key != "pad"}
         transfer = attrs.evolve(
@@ -59,7 +58,7 @@ class _Padder:
         assert isinstance(window, Window)
         assert isinstance(source, Ref)
         widen: Block = ()
-        if wide := self._wider(source, window):
+        if wide := self._wider(source, one_run=window.stride == window.columns == 1):
             widen = (self._move(_column(wide, self.function.shape(source)[0]), source, op),)
         transfer = attrs.evolve(op, args=(self._corner(wide or source, 0, window),))
         return (*widen, *_when(_any(window), transfer))
@@ -73,7 +72,7 @@ class _Padder:
         row = Window(
             table.name, table.offset + index * table.stride, 1, table.columns, table.stride
         )
-        into = self._wider(dst, attrs.evolve(row, rows=2, stride=2)) or dst
+        into = self._wider(dst, one_run=False) or dst
         one = Window(indices.name, indices.offset + at * indices.stride, 1, 1, 1)
         inside, text = (index >= 0) & (index < table.rows), f"an index is outside {table.name}"
         load = Op("load", self._corner(into, at, row), (row,), {"disjoint": 1}, op.pipe, op.where)
@@ -101,19 +100,13 @@ class _Padder:
         row, column = ref.part[:2] if ref.part else (0, 0)
         return attrs.evolve(ref, part=(row + top, column, window.rows, window.columns))
 
-    def _wider(self, ref: Ref, window: Window) -> Ref | None:
-        buffer, scope = self.function.buffers[ref.name], self._scope(ref)
-        aligned = scope.layout == Layout.ROW_MAJOR and scope.row_alignment > buffer.item_bytes
-        if not aligned or buffer.columns > 1 or buffer.rows == 1:
-            return None
-        if window.stride == 1 and window.columns == 1 and not self._offset_rows(ref):
+    def _wider(self, ref: Ref, *, one_run: bool) -> Ref | None:
+        """`one_run` says that the transfer is of adjacent elements, from the tile's first row."""
+        buffer = self.function.buffers[ref.name]
+        if one_run or not self._scope(ref).misaligns(buffer):
             return None
         rows = self.function.shape(ref)[0]
         return self.function.new_buffer(f"{ref.name}_rows", buffer.dtype, rows, 2, buffer.scope)
-
-    def _offset_rows(self, ref: Ref) -> bool:
-        loads = (op for op in walk.ops(self.function.body) if op.name == "load")
-        return any(op.dst == ref and len(op.args) > 1 for op in loads)
 
 
 def _column(ref: Ref, rows: int) -> Ref:

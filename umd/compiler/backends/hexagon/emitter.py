@@ -1,85 +1,30 @@
-"""The Hexagon back end.
+"""Hexagon's code: the control thread pushes transfers and products, and waits by popping.
 
-The control thread pushes transfers on its DMA ring and products on the HMX queue, and waits by
-popping. It does vector work itself, forking once for a whole run of ops where it can.
+It does vector work itself, shared among the HVX threads, with one fork for a whole run of ops where
+no thread would touch another's bytes.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
 from accelemu.uapi.cmd.packets import Copy
-from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout
+from accelemu.uapi.cmd.tiles import TILE, VTCM
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import maximum
-from accelemu.umd.compiler.backends.base import Backend
 from accelemu.umd.compiler.backends.counting import CountingEmitter
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import REDUCTIONS, VECTOR_OPS, Block, Function, Op, Ref
 from accelemu.umd.compiler.ir.scalars import Var
-from accelemu.umd.compiler.target import (
-    GLOBAL,
-    MatrixUnit,
-    Memory,
-    Path,
-    Pipe,
-    Scope,
-    Target,
-    VectorUnit,
-)
-from accelemu.umd.device import Device
-from accelemu.umd.hexagon.device import HexagonDevice
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, VECTOR_BYTES, spread
+from accelemu.umd.hexagon.target import spread
+
+if TYPE_CHECKING:
+    from accelemu.umd.compiler.backends.hexagon import HexagonBackend
 
 _ROWS_LIMIT = 1 << 16
-
-
-class HexagonBackend(Backend):
-    def __init__(self, device: HexagonDevice) -> None:
-        figures = device.figures
-        self.threads: int = figures["hvx.threads"]
-        self.stride_limit: int = 1 << figures["dma.field_bits"]
-        self.depths: dict[str, int] = {
-            "dma": figures["dma.ring_capacity"] - 1,
-            "hmx": figures["hmx.queue_capacity"] - 2,  # The batch's own WAKEUP takes an entry.
-        }
-        fork_ns = figures["hvx.fork_ns"] + figures["hvx.join_ns"]
-        cycles_per_ns = figures["dsp.clock_mhz"] / 1000
-        self.fork_bytes = int(fork_ns * cycles_per_ns / figures["hvx.alu_cycles"] * VECTOR_BYTES)
-        """What one thread gets through in the time that a fork and a join take."""
-        vtcm = Memory("VTCM", VTCM, figures["vtcm.bytes"], REGION_ALIGNMENT)
-        scopes = {
-            "vtcm": Scope(vtcm, fill_pipe="hvx"),
-            "hmx": Scope(vtcm, Layout.HMX, None),
-            "hmx_weight": Scope(vtcm, Layout.HMX_WEIGHT, None),
-        }
-        moves = [
-            Path(source, goal, "hvx", converts=True, transposes=source == "vtcm")
-            for source in scopes
-            for goal in scopes
-        ]
-        self.target = Target(
-            device.name,
-            scopes,
-            {"dma": Pipe(ordered=False), "hvx": Pipe(blocking=True), "hmx": Pipe()},
-            (Path(GLOBAL, "vtcm", "dma"), Path("vtcm", GLOBAL, "dma"), *moves),
-            VectorUnit("hvx", "vtcm", also=("hmx", "hmx_weight"), multiplies=True),
-            MatrixUnit("hmx", "hmx", "hmx_weight", "hmx", {DType.F16: DType.F16}, False, TILE),
-            command_bytes=int(fork_ns / 2 * figures["ddr.gbps"]),
-            burst_bytes=int(figures["dma.row_cycles"] / cycles_per_ns * figures["ddr.gbps"]),
-        )
-
-    @classmethod
-    def accepts(cls, device: Device) -> bool:
-        return isinstance(device, HexagonDevice)
-
-    def emit(self, function: Function, launch: Launch) -> bytes:
-        emitter = _HexagonEmitter(self, function, launch)
-        emitter.run()
-        return bytes(emitter.cb)
 
 
 class _Cut(NamedTuple):
@@ -89,8 +34,8 @@ class _Cut(NamedTuple):
     extent: int
 
 
-class _HexagonEmitter(CountingEmitter[HexagonBuilder]):
-    def __init__(self, backend: HexagonBackend, function: Function, launch: Launch) -> None:
+class HexagonEmitter(CountingEmitter[HexagonBuilder]):
+    def __init__(self, backend: "HexagonBackend", function: Function, launch: Launch) -> None:
         super().__init__(HexagonBuilder(), function, backend.target, launch, backend.depths)
         self._backend = backend
 
