@@ -38,6 +38,8 @@ class Vma(NamedTuple):
 
 
 class AddressSpace:
+    size = TASK_SIZE
+
     def __init__(self) -> None:
         self._vmas: SortedDict[int, Vma] = SortedDict()
         self._next_address = MMAP_BASE
@@ -111,6 +113,9 @@ class AddressSpace:
         self.unmap(vma.address, len(vma.data))
         self._vmas[vma.address] = vma
         self._next_address = max(vma.end + 4096, MMAP_BASE)
+
+    def clear(self) -> None:
+        self.unmap(0, self.size)
 
     def inherit(self, parent: "AddressSpace") -> None:
         """Share all of another's mappings, as a child does at fork."""

@@ -7,7 +7,7 @@ import mmap
 from typing import TYPE_CHECKING
 
 from accelemu.firmware.platform.ram import page_align
-from accelemu.kmd.kernel.address_space import TASK_SIZE, Vma
+from accelemu.kmd.kernel.address_space import Vma
 from accelemu.kmd.kernel.file import File
 from accelemu.kmd.kernel.kref import Kref
 from accelemu.uapi.structs import Bytes
@@ -47,7 +47,7 @@ def do_mmap(
     free_address = memory.choose_address(size)
     if not flags & MAP_FIXED:
         address = free_address
-    elif address % PAGE_SIZE or not 0 < address <= TASK_SIZE - size:
+    elif address % PAGE_SIZE or not 0 < address <= memory.size - size:
         raise OSError(errno.EINVAL, f"cannot map at {address:#x}")
     if not flags & (mmap.MAP_SHARED | mmap.MAP_PRIVATE):
         raise OSError(errno.EINVAL, "give MAP_SHARED or MAP_PRIVATE")

@@ -19,7 +19,7 @@ import trio
 from accelemu.firmware.platform.ram import page_align
 from accelemu.firmware.sim import WaitQueue
 from accelemu.kmd.fence import Fence
-from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace
+from accelemu.kmd.kernel.address_space import AddressSpace
 from accelemu.kmd.kernel.fd_table import VFS_IOCTLS, FdTable
 from accelemu.kmd.kernel.file import POLLERR, POLLHUP, POLLNVAL, File, PollTable
 from accelemu.kmd.kernel.mmap import do_mmap
@@ -359,12 +359,12 @@ class Process:
         try:
             if blocked:  # The other threads leave the kernel first.
                 await self._sim.sleep(self.kernel.wakeup_cost + 1)
-            self.memory.unmap(0, TASK_SIZE)
+            self.memory.clear()
             for fd in sorted(fd for fd, _ in self._files.items()):
                 with contextlib.suppress(InterruptedError):
                     await self._close(fd)
         finally:
-            self.memory.unmap(0, TASK_SIZE)
+            self.memory.clear()
             for file in self._files.drain():
                 file.put()
             if self.kernel.processes.get(self.pid) is self:  # A real one keeps its pid at exec.

@@ -20,7 +20,7 @@ from accelemu.tools.preload import folders
 from accelemu.tools.preload.client import default_socket, require_linux
 from accelemu.tools.preload.clock import PacedClock
 from accelemu.tools.preload.library import preload_library
-from accelemu.tools.preload.program import stop_signals
+from accelemu.tools.preload.program import watched_signals
 from accelemu.tools.preload.server import Server, allow_many_descriptors
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,7 +39,8 @@ class MachineOptions:
     check: bool = False
     faults: Sequence[str] = ()
     stand_ins: Sequence[StandIn] = attrs.Factory(list)
-    log_ioctls: str | None = None
+    log_ioctls: bool = False
+    log_file: Path | None = None
 
 
 def machine_options(command: F) -> F:
@@ -93,9 +94,7 @@ def run_machine(given: MachineOptions, address: Path | None, body: Body) -> None
 
     async def main() -> tuple[int, Machine]:
         with contextlib.ExitStack() as stack:
-            signals = stack.enter_context(
-                trio.open_signal_receiver(signal.SIGCHLD, *stop_signals())
-            )
+            signals = stack.enter_context(trio.open_signal_receiver(*watched_signals()))
             folder = stack.enter_context(folders.private_folder())
             path = address or folder / "socket"
             library = preload_library(folder)
@@ -111,7 +110,7 @@ def run_machine(given: MachineOptions, address: Path | None, body: Body) -> None
                 faults=given.faults,
                 sinks=[monitor] if address else [],
             ) as machine:
-                apply_client_options(machine, given.stand_ins, given.log_ioctls)
+                apply_client_options(machine, given.stand_ins, given.log_ioctls, given.log_file)
                 server = Server(machine, lambda: monitor.snapshot(machine))
                 async with server.serving(listener, path, folder, library):
                     return await body(server, signals), machine

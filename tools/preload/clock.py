@@ -25,6 +25,8 @@ _SPIN = 100 * US
 _LINGER = 5 * MS
 """How long to wait here, deaf to Trio's signals, before leaving the waiting to Trio."""
 _SCAN = 1 * MS
+_CATCH_UP_S = 0.01
+"""CPU time spent on overdue events before requests are let in at a time that lags."""
 _MAX_READY = 40
 
 
@@ -40,6 +42,7 @@ class PacedClock(VirtualClock):
         """Called before every step and at least each millisecond, to look at shared memory."""
         self._sim: Simulator | None = None
         self._trios_turn = 0.0
+        self._catch_up_until: float | None = None
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[], None]] = {}
 
@@ -112,12 +115,22 @@ class PacedClock(VirtualClock):
             sim.now = now
         for scan in self.scans:
             scan()
+        if due > wall:
+            self._catch_up_until = None
+        elif ready and self._is_catching_up():
+            return wall, True
         if len(ready) > 1:  # What a process closed as it ended comes before what its parent asks.
             ready.sort(key=lambda item: not item[1] & select.EPOLLHUP)
         for fd, _ in ready:
             if handler := self._handlers.get(fd):
                 handler()
         return wall, bool(ready)
+
+    def _is_catching_up(self) -> bool:
+        """Whether requests should wait for events that are overdue, as after we lost the CPU."""
+        if self._catch_up_until is None:
+            self._catch_up_until = time.thread_time() + _CATCH_UP_S
+        return time.thread_time() < self._catch_up_until
 
     async def _end_trios_sleep(self, scope: trio.CancelScope) -> None:
         with scope:

@@ -20,8 +20,14 @@ _LETTERS = {b"r": _READABLE, b"w": _WRITABLE, b"s": _SHARED}
 _MAX_OFFSET = 1 << 63
 
 
-class RealMemory(AddressSpace):
-    """Only emulated buffers are in its list of mappings. It takes over both descriptors."""
+class RealAddressSpace(AddressSpace):
+    """Only emulated buffers are in its list of mappings."""
+
+    size = _MAX_OFFSET
+
+
+class RealMemory(RealAddressSpace):
+    """It takes over both descriptors."""
 
     def __init__(self, mem: int, maps: int) -> None:
         super().__init__()

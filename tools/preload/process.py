@@ -8,7 +8,9 @@ overwritten in the argument once the process has said what the real one is.
 
 import contextlib
 import errno
+import os
 import random
+import signal
 import struct
 from collections.abc import Sequence
 
@@ -110,6 +112,8 @@ class RealProcess(Process):
         self._files = _ThreadsFiles(self.threads, memory)
         self._exports = exports
         self._paced = clock
+        self._visible = pid != 0
+        """Whether it is in our pid namespace. If not, its pid is made up."""
 
     async def real_ioctl(
         self, thread: Thread, file: File, fd: int, request: int, address: int, writable: int
@@ -140,6 +144,12 @@ class RealProcess(Process):
             while thread.files:
                 if held := thread.files.popitem()[1]:
                     held.put()
+
+    def send_sigkill(self) -> None:
+        """For an injected fault. What follows is then as after any other kill."""
+        if self._visible and not self.memory.gone:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
 
     def notice_death(self) -> None:
         self.killed = not self.said_goodbye and self.memory.gone

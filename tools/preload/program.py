@@ -12,8 +12,6 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO, NoReturn
 
-import trio
-
 from accelemu.uapi.errors import InputError
 
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
@@ -23,10 +21,10 @@ _PR_SET_CHILD_SUBREAPER = 36
 _MAX_INTERPRETERS = 5
 
 
-def stop_signals() -> list[int]:
-    """Those that end a run. Under `nohup`, a hang-up does not."""
+def watched_signals() -> list[int]:
+    """All but SIGCHLD end a run. Under `nohup`, a hang-up does not."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    return [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hang_up]
+    return [signal.SIGCHLD, signal.SIGALRM, signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, *hang_up]
 
 
 def find_program(name: str) -> str:
@@ -74,33 +72,41 @@ def spawn(path: str, argv: Sequence[str], variables: Mapping[str, str]) -> int:
 
 
 async def supervise(pid: int, signals: AsyncIterator[int]) -> int:
-    """Its exit status, as a shell gives it. `signals` has SIGCHLD and the stop signals.
+    """Its exit status, as a shell gives it. `signals` has those of `watched_signals`.
 
     What the terminal sends, the program gets too, and may ignore, as a shell or a debugger does.
     Any other stop signal is passed on, and the program has a few seconds to end.
     """
     stopped, status = False, None
     try:
-        with trio.CancelScope() as grace:
-            async for number in signals:
-                if number != signal.SIGCHLD:
-                    stopped = True
-                    if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
-                        os.kill(pid, number)
-                        grace.deadline = min(grace.deadline, trio.current_time() + _GRACE_S)
-                elif (status := _reap().get(pid)) is not None:
+        async for number in signals:
+            if number == signal.SIGALRM:
+                break
+            if number == signal.SIGCHLD:
+                if (status := _reap().get(pid)) is not None:
                     return 128 - status if status < 0 else status
+                continue
+            stopped = True
+            if number not in (signal.SIGINT, signal.SIGQUIT) or not _in_foreground():
+                os.kill(pid, number)
+                signal.alarm(signal.alarm(0) or _GRACE_S)  # Trio's own time may lag.
         return 128 + signal.SIGKILL
     finally:
+        signal.alarm(0)
         if stopped or status is None:
             _kill_descendants()
 
 
 def _environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """Ours comes after the user's own libraries, since a sanitizer must be the first."""
-    others = os.environ.get("LD_PRELOAD", "").replace(":", " ").split()
+    """The user's, without what Python and our command line have added for themselves.
+
+    Our library comes after the user's own, since a sanitizer must be the first.
+    """
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    given = dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
+    others = given.get("LD_PRELOAD", "").replace(":", " ").split()
     preload = " ".join(dict.fromkeys([*others, variables["LD_PRELOAD"]]))
-    return {**os.environ, **variables, "LD_PRELOAD": preload}
+    return {**given, **variables, "LD_PRELOAD": preload}
 
 
 def _obstacle(file: BinaryIO, header: bytes) -> str | None:

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from trio.lowlevel import current_task
 
-from accelemu.kmd.kernel.address_space import TASK_SIZE, AddressSpace
 from accelemu.kmd.kernel.mmap import MAP_FIXED, do_mmap
 from accelemu.tools.clients.sysfs import Node, Text
 from accelemu.tools.preload.channel import Channel, HangUp, Message
 from accelemu.tools.preload.doorbell import PolledPage
 from accelemu.tools.preload.exports import Export
-from accelemu.tools.preload.memory import RealMemory
+from accelemu.tools.preload.memory import RealAddressSpace, RealMemory
 from accelemu.tools.preload.process import RealProcess, Thread
 from accelemu.tools.preload.protocol import VERSION, Kind, Op, signed
 from accelemu.uapi.syscalls import PAGE_SIZE
@@ -55,7 +54,7 @@ class Session:
         self._thread.channel = self.channel
         self._process: RealProcess | None = None
         self._key = (0, 0)
-        self._inherited = AddressSpace()
+        self._inherited = RealAddressSpace()
         """Between FORK and the child's HELLO, the mappings that it will start with."""
 
     async def run(self) -> None:
@@ -82,7 +81,7 @@ class Session:
                         os.close(reply.fd)
         except HangUp:
             channel.close()
-            self._inherited.unmap(0, TASK_SIZE)
+            self._inherited.clear()
             await self._leave()
         finally:
             channel.close()
@@ -115,7 +114,7 @@ class Session:
                 self._kernel, name, (pid, uid), memory, self._exports, server.clock
             )
             memory.inherit(self._inherited)
-        self._inherited.unmap(0, TASK_SIZE)
+        self._inherited.clear()
         self._process = process
         process.threads[current_task()] = self._thread
         return _OK

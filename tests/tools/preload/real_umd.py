@@ -39,7 +39,7 @@ async def lag():
     handles = np.uint32([await client.create_syncobj()])
     cb = CommandBuilder()
     with cb.loop(400_000):
-        cb.delay(10_000)
+        cb.delay(1e-8)
     event, start = await stream.launch(cb), time.monotonic()
     with contextlib.suppress(OSError):
         await client.call(

@@ -119,6 +119,12 @@ def test_a_fault_reaches_the_one_program_that_it_names(job, tmp_path):
 
 
 @pytest.mark.slow
+def test_an_injected_kill_is_a_real_one(job):
+    done = accelemu("exec", "--fault", "kill:process=job,nth=3", "--", job)
+    assert (done.returncode, done.stdout) == (128 + signal.SIGKILL, "")
+
+
+@pytest.mark.slow
 def test_a_finding_is_printed_and_fails_the_run():
     script = Path(__file__).with_name("real_umd.py")
     done = accelemu("exec", "--check", "--", sys.executable, script, "race")

@@ -49,5 +49,6 @@ def test_our_runtime_multiplies(device):
 def test_the_conformance_suite_passes_on_the_node(device, least):
     suite = command("conform", "--node", "/dev/accel/accel0", "--node", "/dev/dri/card0")
     done = accelemu("exec", "--device", device, "--device", "vgem", "--", *suite)
-    assert done.returncode == 0, done.stdout.partition("FAIL ")[2]
+    failures = done.stdout.partition("\nFAIL ")[2]
+    assert (done.returncode, failures) == (0, "")
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) >= least

@@ -131,7 +131,7 @@ async def doorbell_submits(t: Target) -> None:
     for _ in range(3):
         for _ in range(ENTRIES):
             queue.push(src=DATA, dst=DATA, value=1)
-        await t.sleep(5 * MS)
+        await t.sleep(5 * t.moment)
         expect_equal(queue.status.completed, queue.written, "the entries completed")
     expect_equal(queue.client.data[0], 3 * ENTRIES, "the number of runs")
     with expect_errno(errno.EINVAL):
