@@ -54,6 +54,29 @@ class Device:
         spec = specify(a, b, self.matmul_type(dtype, a, b), weights, out, tile)
         return await self._matmul(spec, a, b)
 
+    async def softmax(self, x: npt.ArrayLike) -> Array:
+        """Softmax along the last axis, in float32."""
+        from accelemu.umd.ops import operators  # The compiler imports this module.
+
+        return await operators.softmax(self, np.asarray(x))
+
+    async def attention(
+        self,
+        q: npt.ArrayLike,
+        k: npt.ArrayLike,
+        v: npt.ArrayLike,
+        mask: npt.ArrayLike | None = None,
+    ) -> Array:
+        """`softmax(q @ k.T / sqrt(d) + mask) @ v` for each head, in FP16, with a float32 result.
+
+        `q` is [head, query, d]; `k` and `v` are [KV head, key, d], and each KV head serves a run
+        of heads. `mask` is [query, key]: numbers to add, or booleans that are True to attend.
+        """
+        from accelemu.umd.ops import operators
+
+        q, k, v = np.asarray(q), np.asarray(k), np.asarray(v)
+        return await operators.attention(self, q, k, v, None if mask is None else np.asarray(mask))
+
     async def noop(self, jobs: int = 1) -> None:
         """Launch jobs that do nothing, back to back, and wait for the last."""
         raise InputError(f"{self.name} has no job that does nothing")
@@ -68,4 +91,6 @@ class Device:
         return choose("dtype", dtype, self.MATMUL_TYPES, f"on {self.name}")
 
     async def _matmul(self, spec: MatmulSpec, a: Array, b: Array) -> Array:
-        raise NotImplementedError
+        from accelemu.umd.ops import operators
+
+        return await operators.matmul(self, spec, a, b)

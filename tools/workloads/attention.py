@@ -26,7 +26,7 @@ async def run(
     )
     if 0 < len(request.inputs.keys() - {"mask"}) < 3:
         raise InputError("attention needs all of --in q=, --in k= and --in v=, or none")
-    device = await request.hexagon("attention")
+    device = await request.machine.open_device()
     defaults = {"queries": 512, "keys": 512, "heads": 16, "kv_heads": heads or 8, "head_size": 128}
     q_sizes = {"heads": heads, "queries": queries, "head_size": head_size}
     kv_sizes = {"kv_heads": kv_heads, "keys": keys, "head_size": head_size}

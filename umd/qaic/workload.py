@@ -112,7 +112,8 @@ class Workload:
             raise InputError("the workload has been unloaded")
         card, layout = self._card, self.layout
         # Room for both buffers, even if no two of their pages are contiguous.
-        queue_size = (layout.scratch - layout.input) // PAGE_SIZE + 3
+        sizes = (layout.input_bytes, layout.output_bytes)
+        queue_size = sum(round_up(size, PAGE_SIZE) for size in sizes) // PAGE_SIZE + 3
         with trio.CancelScope(shield=True):  # Or nobody would know of the NSPs that it took.
             self._dbc = dbc = await card.activate(self._image, self._constants, queue_size)
             self._abandoned = False

@@ -43,6 +43,8 @@ class XdnaDevice(Device):
 
     def __init__(self, memory: Memory, columns: int, *, is_npu1: bool) -> None:
         super().__init__(memory.process, memory.fd, "XDNA" if is_npu1 else "XDNA2")
+        self.coherent = False
+        """No ioctl says that the device snoops the CPU's cache, so buffers must be synced."""
         self.columns = columns
         """In the whole array. On npu1 the first has no shim, and is left out unless asked for."""
         self._first_shim = int(is_npu1)
@@ -151,7 +153,7 @@ class XdnaDevice(Device):
         return await self._matmul(spec, a, b, columns)
 
     async def noop(self, jobs: int = 1) -> None:
-        async with await self._warm_context(NO_OP) as context:
+        async with await self.warm_context(NO_OP) as context:
             for _ in range(jobs):
                 last = await context.submit(NO_OP)
             if jobs > 0:
@@ -170,15 +172,15 @@ class XdnaDevice(Device):
         kernel = compile_matmul(target, spec.m, spec.k, spec.n, spec.dtype, spec.out, tile)
         async with contextlib.AsyncExitStack() as stack:
             keep = stack.enter_async_context
-            context = await keep(await self._warm_context(kernel.program))
+            context = await keep(await self.warm_context(kernel.program))
             inputs = [await keep(await self.upload(array)) for array in kernel.pack(a, b)]
             result = await keep(await self.buffer(kernel.result_bytes))
             await context.run(kernel.program, *inputs, result)
             await result.sync(for_device=False)
             return kernel.unpack(result.array)
 
-    async def _warm_context(self, program: Program) -> Context:
+    async def warm_context(self, *programs: Program) -> Context:
         """Operators are timed as benchmarks time them, with the overlay already in the tiles."""
-        context = await self.context(program)
+        context = await self.context(*programs)
         await self.process.clock.sleep(_LOAD_TIME)
         return context

@@ -25,7 +25,9 @@ def token_by_token(layer, x):
     return y
 
 
-@pytest.mark.parametrize(("profile", "cores"), [("ascend-a2", 1), ("ascend-950", 5)])
+@pytest.mark.parametrize(
+    ("profile", "cores"), [("ascend-a2", 5), pytest.param("ascend-950", 1, marks=pytest.mark.slow)]
+)
 async def test_uneven_experts_give_numpys_result_either_way(virtual_clock, rng, profile, cores):
     """Expert 0 has two row tiles, expert 2 a single token, and expert 3 none."""
     choices = np.tile([0, 1], (131, 1))

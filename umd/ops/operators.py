@@ -1,0 +1,39 @@
+"""`Device`'s operators for a family with no hand-scheduled ones: any arrays in, the library run."""
+
+import numpy as np
+
+from accelemu.uapi.cmd.tiles import NUMPY_TYPES
+from accelemu.uapi.errors import InputError
+from accelemu.umd.device import Device
+from accelemu.umd.matmul import TYPE_NAMES, Array, MatmulSpec, check_values
+from accelemu.umd.ops import flash_attention, products, rows
+
+
+async def matmul(device: Device, spec: MatmulSpec, a: Array, b: Array) -> Array:
+    if spec.weights != spec.dtype:
+        raise InputError(f"weights={spec.weights} is not available on {device.name}")
+    a, b = (each.astype(NUMPY_TYPES[TYPE_NAMES[spec.dtype]], copy=False) for each in (a, b))
+    tiles = dict(zip(("BM", "BK", "BN"), spec.tile, strict=True)) if spec.tile else {}
+    c: Array = await products.matmul(a, b, dtype=spec.out_type).run(device, **tiles)
+    return c
+
+
+async def softmax(device: Device, x: Array) -> Array:
+    y: Array = await rows.softmax(_stored("x", x, "fp32")).run(device)
+    return y
+
+
+async def attention(device: Device, q: Array, k: Array, v: Array, mask: Array | None) -> Array:
+    q, k, v = (_stored(name, each, "fp16") for name, each in zip("qkv", (q, k, v), strict=True))
+    if mask is not None:
+        mask = _stored("mask", np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, "fp32")
+    o: Array = await flash_attention.attention(q, k, v, mask, dtype=np.float32).run(device)
+    return o
+
+
+def _stored(name: str, array: Array, dtype: str) -> Array:
+    if array.ndim == 0 or array.size == 0:
+        raise InputError(f"{name} must have an axis and elements, not shape {array.shape}")
+    check_values(name, array, dtype)
+    with np.errstate(over="ignore"):  # Masks often spell minus infinity as a huge number.
+        return array.astype(NUMPY_TYPES[TYPE_NAMES[dtype]], copy=False)
