@@ -22,28 +22,28 @@ _stand_in_option = click.option(
     callback=lambda _, __, specs: [each for spec in specs for each in load_stand_ins(spec)],
     help="Run a Python function in place of an XDNA overlay, given as an xclbin or a bare image.",
 )
+# Two options, since one with an optional value would take the program's name and overwrite it.
 _log_option = click.option(
-    "--log-ioctls",
-    is_flag=False,
-    flag_value="-",
-    metavar="[FILE]",
-    help="Log each ioctl decoded, as strace would, to FILE or else to stderr.",
+    "--log-ioctls", is_flag=True, help="Log each ioctl decoded, as strace would, on stderr."
+)
+_log_file_option = click.option(
+    "--log-file", type=click.Path(path_type=Path), metavar="FILE", help="Write that log to FILE."
 )
 
 
 def client_options(command: F) -> F:
-    """Adds the arguments `stand_ins` and `log_ioctls`."""
-    return _stand_in_option(_log_option(command))
+    """Adds the arguments of `apply_client_options`."""
+    return _stand_in_option(_log_option(_log_file_option(command)))
 
 
 def apply_client_options(
-    machine: Machine, stand_ins: Sequence[StandIn], log_ioctls: str | None
+    machine: Machine, stand_ins: Sequence[StandIn], log_ioctls: bool, log_file: Path | None
 ) -> None:
     for stand_in in stand_ins:
         machine.bind_stand_in(*stand_in)
-    if log_ioctls is not None:
-        stream = sys.stderr if log_ioctls == "-" else _open_log(Path(log_ioctls))
-        machine.kernel.ioctl_watcher = log = IoctlLog(stream)
+    if log_ioctls or log_file:
+        log = IoctlLog(_open_log(log_file) if log_file else sys.stderr)
+        machine.kernel.ioctl_watcher = log
         machine.sim.trace.attach(log.show_driver_log)
 
 
@@ -52,4 +52,12 @@ def _open_log(path: Path) -> TextIO:
         stream = path.open("w", encoding="utf-8")
     except OSError as error:
         raise InputError(f"{path}: cannot write: {error.strerror}") from None
-    return click.get_current_context().with_resource(stream)
+
+    @click.get_current_context().call_on_close
+    def close() -> None:
+        try:
+            stream.close()
+        except OSError as error:
+            click.echo(f"accelemu: {path}: the log is incomplete: {error.strerror}", err=True)
+
+    return stream

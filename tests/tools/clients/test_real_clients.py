@@ -109,7 +109,8 @@ def test_a_matmul_from_our_xclbin_gets_numpys_answer(shell, device):
 
 def test_a_foreign_overlay_runs_only_with_a_stand_in(shell):
     line = "exec --device xdna-npu4 {} -- XRT python3 foreign.py"
-    result, log = shell.run(line.format("--log-ioctls"))
+    result, _ = shell.run(line.format("--log-file log.txt"))
+    log = (shell.user.home / "log.txt").read_text()
     assert result == "ERT_CMD_STATE_ERROR [0, 0, 0, 0]\n"
     assert re.search(r"(?m)^[\d.]+ accel0: job 1 .*stand-in", log), log
     bound = line.format("--stand-in nop.xclbin=stand_in.py:negate@2ms")
