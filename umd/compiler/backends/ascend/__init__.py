@@ -4,8 +4,7 @@ The shared passes place each tile and order each core's pipes. Those here deal w
 between the cores, and with the features that only some parts have.
 """
 
-import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -36,7 +35,6 @@ class AscendBackend(Backend):
     def __init__(self, device: AscendDevice) -> None:
         self._figures = figures = device.figures
         self.target = core.describe(device.name, figures)
-        self._all_aivs = attrs.evolve(self.target, blocks=2 * self.target.blocks)
         self._with_simt_cache = core.describe(
             device.name, figures, ub_reserved=figures["simt.min_cache_bytes"]
         )
@@ -53,7 +51,7 @@ class AscendBackend(Backend):
         own += [Pass("cross_sync", cross_sync, off=meet_at_every_crossing)]
         own += [Pass("dynamic_cv_pipeline", dynamic_cv_pipeline)] * figures["sync.pipe_waits"]
         own += [Pass("cv_pipeline", cv_pipeline)]
-        preludes = {"blockify": self._cores, "pad": _keep_fillers, "plan_memory": self._room}
+        preludes = {"pad": _keep_fillers, "plan_memory": self._room}
         passes = [_after(preludes[p.name], p) if p.name in preludes else p for p in STANDARD]
         passes = insert(passes, Pass("fold_fixpipe", fold_fixpipe), after="check_overflow")
         return insert(passes, *own, after="infer_scopes")
@@ -93,14 +91,11 @@ class AscendBackend(Backend):
     def listing(self, function: Function) -> str:
         return listing(function, self.target)
 
-    def _cores(self, function: Function, context: Context) -> Context:
-        """A kernel without products has each AIV for a block."""
-        multiplies = any(op.name == "dot" for op in walk.ops(function.body))
-        return context if multiplies else attrs.evolve(context, target=self._all_aivs)
-
     def _room(self, function: Function, context: Context) -> Context:
-        simt = uses_simt(function)
-        return attrs.evolve(context, target=self._with_simt_cache) if simt else context
+        """SIMT's cache comes out of UB (ASC-38)."""
+        if uses_simt(function):
+            return attrs.evolve(context, target=self._with_simt_cache)
+        return context
 
 
 _TASKS = {core.CUBE: TaskType.AIC, core.VECTOR: TaskType.AIV}

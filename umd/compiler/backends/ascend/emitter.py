@@ -124,13 +124,14 @@ class AscendEmitter(Emitter[AscendBuilder]):
             return super().command(op)
         if op.name == "fill":
             return Move(self.tile(dst), NO_TILE, *self.shape(dst))
-        tiles = self.tile(dst), self.tile(op.reads[0])
+        to, source = self.tile(dst), self.tile(op.reads[0])
         if op.pipe == FIX:
             split = Split.ROWS if op.attributes.get("split") else Split.NONE
-            return Fixpipe(*tiles, *self.shape(op.reads[0]), split, op.attributes.get("relu", 0))
+            relu = op.attributes.get("relu", 0)
+            return Fixpipe(_gapless(to), source, *self.shape(op.reads[0]), split, relu)
         if core_of(op) == CUBE or self._scope(dst) == "l1":
-            return Move(*tiles, *self.shape(dst))
-        return self._copy_pad(op, *tiles)
+            return Move(to, _gapless(source), *self.shape(dst))
+        return self._copy_pad(op, to, source)
 
     def _copy_pad(self, op: Op, dst: Tile, source: Tile) -> CopyPad:
         """ASC-10."""
@@ -185,3 +186,9 @@ class AscendEmitter(Emitter[AscendBuilder]):
     def _scope(self, operand: Ref | Window) -> str:
         buffer = self.function.buffers.get(operand.name)
         return buffer.scope if buffer else ""
+
+
+def _gapless(tile: Tile) -> Tile:
+    """A column in UB has no gaps, and must say so, since its stride is not a whole block."""
+    column = isinstance(tile.stride, int) and tile.stride == ITEM_BYTES[tile.dtype]
+    return tile._replace(stride=0) if column else tile

@@ -87,6 +87,7 @@ def describe(name: str, figures: Mapping[str, Any], *, ub_reserved: int = 0) -> 
         VectorUnit(V, "ub"),
         MatrixUnit(M, "l0a", "l0b", "l0c", _SUM_TYPES, True, FRACTAL),
         blocks=figures["aicore.count"],
+        vector_blocks=2 * figures["aicore.count"],
         flag_ids=ascend.USER_EVENT_IDS,
         command_bytes=int(figures["mte.read_latency_ns"] * figures["mte.gm_to_ub_gbps"] / 4),
         burst_bytes=min(line, 128),
