@@ -43,7 +43,8 @@ int main(void)
 	struct drm_accelemu_bo_mmap_offset at = { .handle = bo.handle };
 	CALL(ACCELEMU_VM_BIND, bind);
 	CALL(ACCELEMU_BO_MMAP_OFFSET, at);
-	struct memory *memory = mmap(NULL, bo.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, at.offset);
+	int prot = PROT_READ | PROT_WRITE;
+	struct memory *memory = mmap(NULL, bo.size, prot, MAP_SHARED, fd, at.offset);
 	check(memory != MAP_FAILED, "mmap");
 
 	/* One packet, which stores to the word after it. */

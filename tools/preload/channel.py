@@ -6,7 +6,6 @@ A peer that sends out of turn, sends garbage or stops reading is hung up on, and
 import array
 import os
 import socket
-from collections.abc import Callable
 from typing import NamedTuple
 
 from accelemu.firmware.sim import Simulator, WaitQueue
@@ -16,7 +15,7 @@ from accelemu.tools.preload.protocol import MAX_FDS, REPLY, REQUEST, TEXT_MAX, K
 _SIZE = REQUEST.size + TEXT_MAX
 _CONTROL_SIZE = socket.CMSG_SPACE(4 * MAX_FDS)
 _CLOEXEC = int(socket.MSG_CMSG_CLOEXEC)
-_INTERRUPT = int(Op.INTERRUPT)
+_INTERRUPT, _ANSWER = int(Op.INTERRUPT), int(Op.ANSWER)
 
 
 class HangUp(Exception):
@@ -30,16 +29,15 @@ class Message(NamedTuple):
 
 
 class Channel:
-    """`on_signal` is called when the peer's call is to be interrupted."""
-
-    def __init__(
-        self, sim: Simulator, clock: PacedClock, peer: socket.socket, on_signal: Callable[[], None]
-    ) -> None:
+    def __init__(self, sim: Simulator, clock: PacedClock, peer: socket.socket) -> None:
+        self.interrupted = False
+        """Whether the call in progress has met a signal, or lost its caller."""
+        self.asleep_on: WaitQueue | None = None
+        """What to wake when it does."""
         self.fds: list[int] = []
         """What came with the last message. Those that are not taken out get closed."""
         self._clock = clock
         self._peer = peer
-        self._on_signal = on_signal
         self._open = True
         self._peers_turn = True
         self._message: Message | None = None
@@ -83,7 +81,7 @@ class Channel:
             self._clock.forget(self._peer.fileno())
             self._peer.close()
             self._close_fds()
-            self._on_signal()
+            self._interrupt()
             self._arrived.wake_all()
 
     def _read(self) -> None:
@@ -100,13 +98,20 @@ class Channel:
             return
         op, *args = REQUEST.unpack_from(data)
         if op == _INTERRUPT and not control:
-            self._on_signal()
+            self._interrupt()
         elif self._peers_turn:
             self._peers_turn = False
+            if op != _ANSWER:
+                self.interrupted = False
             self._message = Message(op, args, data[REQUEST.size :])
             self._arrived.wake_all()
         else:
             self.close()
+
+    def _interrupt(self) -> None:
+        self.interrupted = True
+        if self.asleep_on is not None:
+            self.asleep_on.wake_all()
 
     def _close_fds(self) -> None:
         while self.fds:

@@ -36,22 +36,14 @@ _MAX_LOOKUPS = 64
 class Thread:
     """The state of one connection's call in progress."""
 
-    channel: Channel
-
-    def __init__(self) -> None:
-        self.interrupted = False
-        self.asleep_on: WaitQueue | None = None
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
         self.files: dict[int, File | None] = {}
         """The descriptors that are known, with a reference to each that is open."""
         self.wanted: int | list[range] = -1
         """The descriptor, or the private memory, that the call must be restarted for."""
         self.made: dict[int, tuple[File, bool]] = {}
         """By made-up number, each new file and whether it is to be close-on-exec."""
-
-    def interrupt(self) -> None:
-        self.interrupted = True
-        if self.asleep_on is not None:
-            self.asleep_on.wake_all()
 
 
 class _ThreadsFiles(FdTable):
@@ -172,14 +164,16 @@ class RealProcess(Process):
 
     async def sleep_on(self, queue: WaitQueue, why: object, deadline: int | None = None) -> bool:
         """A signal interrupts only the thread that it was delivered to."""
-        thread = self.threads.get(current_task()) or Thread()
-        if not thread.interrupted:
-            thread.asleep_on = queue
+        if (thread := self.threads.get(current_task())) is None:
+            return await super().sleep_on(queue, why, deadline)
+        channel = thread.channel
+        if not channel.interrupted:
+            channel.asleep_on = queue
             try:
                 woken = await super().sleep_on(queue, why, deadline)
             finally:
-                thread.asleep_on = None
-            if not thread.interrupted:
+                channel.asleep_on = None
+            if not channel.interrupted:
                 return woken
         raise OSError(errno.EINTR, f"interrupted while waiting for {why}")
 

@@ -25,7 +25,7 @@ from accelemu.uapi.syscalls import PAGE_SIZE
 if TYPE_CHECKING:
     from accelemu.tools.preload.server import Server
 
-_PROC_FILE = re.compile(r"/proc/\d+/(mem|maps)")
+_PROC_FILES = re.compile(r"/proc/(\d+)/mem /proc/\1/maps")
 _UNPINNING = (Op.IOCTL, Op.CLOSE)
 _SEEK_MAX = 4
 _COMM_LENGTH = 15
@@ -49,9 +49,8 @@ class Session:
         self._kernel = server.kernel
         self._exports = server.exports
         self._credentials = credentials
-        self._thread = Thread()
-        self.channel = Channel(self._kernel.sim, server.clock, peer, self._thread.interrupt)
-        self._thread.channel = self.channel
+        self.channel = Channel(self._kernel.sim, server.clock, peer)
+        self._thread = Thread(self.channel)
         self._process: RealProcess | None = None
         self._key = (0, 0)
         self._inherited = RealAddressSpace()
@@ -65,7 +64,6 @@ class Session:
                 handler = _HANDLERS.get(message.op)
                 if handler is None:
                     raise HangUp
-                self._thread.interrupted = False
                 try:
                     error, reply = 0, await handler(self, message)
                 except OSError as failure:
@@ -98,13 +96,12 @@ class Session:
     async def hello(self, message: Message) -> Reply:
         version, key = message.args[:2]
         fds, server = self.channel.fds, self._server
-        found = [_PROC_FILE.fullmatch(os.readlink(f"/proc/self/fd/{fd}")) for fd in fds]
-        kinds = [match and match[1] for match in found]
-        if version != VERSION or self._process or kinds != ["mem", "maps"]:
+        found = _PROC_FILES.fullmatch(" ".join(os.readlink(f"/proc/self/fd/{fd}") for fd in fds))
+        if version != VERSION or self._process or not found:
             raise HangUp
         pid, uid = self._credentials
         if self._key[0]:  # The parent connected, so only these files know who the child is.
-            pid = int(found[0][0].split("/")[2]) if found[0] else pid
+            pid = int(found[1])
         self._key = pid, key
         process = server.processes.get(self._key)
         if process is None:

@@ -31,6 +31,7 @@
 
 #define MS 1000000ll
 #define RW (PROT_READ | PROT_WRITE)
+#define EVENT(events) &(struct epoll_event){ events, { .u32 = 77 } }
 #define OK(call) assert((call) >= 0)
 #define FAILS(call, error) assert((call) == -1 && errno == (error))
 
@@ -131,7 +132,7 @@ static int watch(int fd)
 {
 	int epoll = epoll_create1(0);
 
-	OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){ EPOLLIN | EPOLLOUT, { .u32 = 77 } }));
+	OK(epoll_ctl(epoll, EPOLL_CTL_ADD, fd, EVENT(EPOLLIN | EPOLLOUT)));
 	return epoll;
 }
 
@@ -165,7 +166,7 @@ static void dma_bufs_epoll_and_select(void)
 	assert(epolled(epoll, 0) == 0);
 	advance(), advance(), advance();
 	assert(epolled(epoll, 0) == (EPOLLIN | EPOLLOUT));
-	OK(epoll_ctl(epoll, EPOLL_CTL_MOD, buffer, &(struct epoll_event){ EPOLLOUT, { .u32 = 77 } }));
+	OK(epoll_ctl(epoll, EPOLL_CTL_MOD, buffer, EVENT(EPOLLOUT)));
 	assert(epolled(epoll, 0) == EPOLLOUT);
 	OK(epoll_ctl(epoll, EPOLL_CTL_DEL, buffer, NULL));
 	assert(epolled(epoll, 0) == 0);
@@ -176,14 +177,14 @@ static void dma_bufs_epoll_and_select(void)
 
 static void eventfds_are_signalled(void)
 {
-	struct drm_syncobj_eventfd request = { .handle = syncobj(), .fd = eventfd(0, EFD_NONBLOCK) };
+	struct drm_syncobj_eventfd request = { syncobj(), .fd = eventfd(0, EFD_NONBLOCK) };
 	eventfd_t count;
 
 	OK(ioctl(gpu, DRM_IOCTL_SYNCOBJ_EVENTFD, &request));
 	FAILS(eventfd_read(request.fd, &count), EAGAIN);
 	signal_syncobj(request.handle);
 	assert(eventfd_read(request.fd, &count) == 0 && count == 1);
-	OK(eventfd_write(request.fd, UINT64_MAX - 1));	/* A full one must not block the server. */
+	OK(eventfd_write(request.fd, UINT64_MAX - 1));	/* A full one must block nobody. */
 	OK(fcntl(request.fd, F_SETFL, 0));
 	OK(ioctl(gpu, DRM_IOCTL_SYNCOBJ_EVENTFD, &request));
 }
@@ -206,7 +207,8 @@ static void descriptors_pass_and_survive_exec(void)
 		assert(dup2(control.fd, 100) == 100 && dup2(timeline, 101) == 101);
 		OK(execl(self, self, "after_exec", NULL));
 	}
-	int fence = fence_at(1), *words = mmap(NULL, 4096, RW, MAP_SHARED, control.fd = dma_buf(1), 0);
+	int fence = fence_at(1);
+	int *words = mmap(NULL, 4096, RW, MAP_SHARED, control.fd = dma_buf(1), 0);
 
 	words[0] = 41;
 	OK(sendmsg(pair[0], &message, 0));
@@ -262,7 +264,8 @@ static void signals_interrupt_one_thread(void)
 	pthread_t interrupted, restarted;
 
 	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = handler }, NULL);
-	sigaction(SIGUSR2, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART }, NULL);
+	sigaction(SIGUSR2, &(struct sigaction){ .sa_handler = handler, .sa_flags = SA_RESTART },
+		  NULL);
 	pthread_create(&interrupted, NULL, waiter, handle);
 	pthread_create(&restarted, NULL, waiter, handle);
 	do {
@@ -299,7 +302,7 @@ static void bad_pointers_are_efault(void)
 	mprotect(read_only, 4096, PROT_READ);
 	mprotect(none, 4096, PROT_NONE);
 	for (int i = 0; i < 5; i++) {
-		struct drm_version version = { .name_len = 4, .name = bad[i] };
+		struct drm_version version = { .name_len = 4, .name = (uintptr_t)bad[i] };
 
 		FAILS(ioctl(gpu, DRM_IOCTL_SYNCOBJ_CREATE, bad[i]), EFAULT);
 		FAILS(ioctl(gpu, DRM_IOCTL_VERSION, &version), EFAULT);
@@ -365,7 +368,7 @@ static void nodes_and_proc(void)
 	sprintf(path, "/proc/%d/fd/%d", getpid(), gpu);
 	assert(readlink(path, text, sizeof(text)) > 0 && !strcmp(text, "/dev/dri/renderD128"));
 	sprintf(path, "%d", gpu);
-	OK(read(openat(open("/proc/self/fdinfo", O_DIRECTORY), path, O_RDONLY), text, sizeof(text) - 1));
+	OK(read(openat(open("/proc/self/fdinfo", O_DIRECTORY), path, O_RDONLY), text, 511));
 	assert(strstr(text, "drm-driver:\taccelemu\n"));
 }
 
@@ -394,7 +397,7 @@ static void pinned_pages_are_shared_only_while_pinned(void)
 	munmap(seen, 8192);
 	OK(ioctl(npu, DRM_IOCTL_GEM_CLOSE, &(struct drm_gem_close){ bo.handle }));
 	assert(own[0] == 1 && own[4096] == 2);
-	assert(madvise(own, 4096, MADV_DONTNEED) == 0 && own[0] == 0);	/* As only private pages do. */
+	assert(madvise(own, 4096, MADV_DONTNEED) == 0 && own[0] == 0);	/* So it is private. */
 }
 
 /* The test kills the server once this has said that it is about to block. */
@@ -408,7 +411,8 @@ static void until_the_server_dies(void)
 	puts("blocking");
 	fflush(stdout);
 	FAILS(wait_until(handle, INT64_MAX), ENODEV);
-	assert(poll(&(struct pollfd){ fence, POLLIN }, 1, -1) == 1 && epolled(epoll, -1) & EPOLLHUP);
+	assert(poll(&(struct pollfd){ fence, POLLIN }, 1, -1) == 1);
+	assert(epolled(epoll, -1) & EPOLLHUP);
 	FAILS(wait_until(handle, INT64_MAX), ENODEV);
 	assert(mmap(NULL, 4096, RW, MAP_SHARED, buffer, 0) == MAP_FAILED && errno == ENODEV);
 	OK(close(gpu));

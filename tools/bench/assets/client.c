@@ -116,8 +116,8 @@ static void run_job(uint32_t vm, uint32_t group, uint64_t va)
 	struct drm_accelemu_queue_submit job = {
 		.stream_addr = va, .stream_size = sizeof(*code), .syncs = ONE(sync),
 	};
-	struct drm_accelemu_group_submit submit = { .group_handle = group, .queue_submits = ONE(job) };
-	struct drm_syncobj_eventfd event = { .handle = done.handle, .point = 1, .fd = eventfd(0, 0) };
+	struct drm_accelemu_group_submit submit = { group, .queue_submits = ONE(job) };
+	struct drm_syncobj_eventfd event = { done.handle, .point = 1, .fd = eventfd(0, 0) };
 	struct drm_syncobj_handle fence = {
 		.handle = done.handle, .flags = DRM_SYNCOBJ_HANDLE_TO_FD_FLAGS_EXPORT_SYNC_FILE,
 	};

@@ -69,7 +69,8 @@ static int receive_reply(int from, struct call *call)
 	};
 	long size;
 
-	while ((size = syscall(SYS_recvmsg, from, &message, MSG_CMSG_CLOEXEC)) < 0 && errno == EINTR)
+	while ((size = syscall(SYS_recvmsg, from, &message, MSG_CMSG_CLOEXEC)) < 0 &&
+	       errno == EINTR)
 		send_request(from, &(struct request){ .op = OP_INTERRUPT }, NULL, NULL, 0);
 	if (size < (long)offsetof(struct reply, text))
 		return -1;
@@ -133,7 +134,7 @@ static int greet(int fd)
 	if (fds[0] >= 0 && fds[1] >= 0)
 		error = exchange(fd, &call, fds, 2);
 	else if (error != EMFILE)
-		dprintf(STDERR_FILENO, "accelemu: cannot open /proc/self/mem: %s\n", strerror(error));
+		dprintf(STDERR_FILENO, "accelemu: cannot open /proc/self/mem: %m\n");
 	discard(fds[0]);
 	discard(fds[1]);
 	return error;

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
-enum { MAX_MAPPINGS = 65530 };
+enum { MAX_MAPPINGS = 65530, READ_WRITE = PROT_READ | PROT_WRITE };
 
 /* Where buffers are mapped, so that no other munmap costs a call to the server. */
 static struct range {
@@ -91,7 +91,8 @@ static int map_file(const struct file *file, void *address, size_t length, int p
 	if (forward(&call) < 0)
 		return -1;
 	remember(range);
-	mapped = real_mmap(address, length, prot, MAP_SHARED | MAP_FIXED, call.fd, call.reply.value);
+	mapped = real_mmap(address, length, prot, MAP_SHARED | MAP_FIXED, call.fd,
+			   call.reply.value);
 	discard(call.fd);
 	if (mapped != MAP_FAILED)
 		return 0;
@@ -149,13 +150,14 @@ EXPORT void *mremap(void *address, size_t length, size_t new_length, int flags, 
 static int make_private(struct range range)
 {
 	size_t size = range.end - range.start;
-	void *copy = real_mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *copy = real_mmap(NULL, size, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (copy == MAP_FAILED)
 		return -1;
 	memcpy(copy, (void *)range.start, size);
-	return syscall(SYS_mremap, copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, range.start) == -1 ?
-		       -1 : 0;
+	if (syscall(SYS_mremap, copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, range.start) == -1)
+		return -1;
+	return 0;
 }
 
 int change_sharing(const struct call *question)
@@ -167,7 +169,7 @@ int change_sharing(const struct call *question)
 		overlaps(range, true);
 		return make_private(range) < 0 ? errno : 0;
 	}
-	mapped = real_mmap((void *)range.start, range.end - range.start, PROT_READ | PROT_WRITE,
+	mapped = real_mmap((void *)range.start, range.end - range.start, READ_WRITE,
 			   MAP_SHARED | MAP_FIXED, question->fd, question->reply.value);
 	discard(question->fd);
 	if (mapped == MAP_FAILED)

@@ -151,7 +151,8 @@ EXPORT int select(int limit, fd_set *in, fd_set *out, fd_set *urgent, struct tim
 	if (timeout)
 		span = (struct timespec){ timeout->tv_sec + timeout->tv_usec / 1000000,
 					  timeout->tv_usec % 1000000 * 1000 };
-	ready = select_emulated(limit, (fd_set *[]){ in, out, urgent }, timeout ? &span : NULL, NULL);
+	ready = select_emulated(limit, (fd_set *[]){ in, out, urgent }, timeout ? &span : NULL,
+				NULL);
 	return ready == NOT_OURS ? NEXT(select)(limit, in, out, urgent, timeout) : ready;
 }
 

@@ -12,8 +12,8 @@ static uint64_t id_of_entry(int folder, const char *path, const char *kind)
 	if (!size || path[size - 1] < '0' || path[size - 1] > '9')
 		return 0;
 	if (*path != '/') {
-		snprintf(link, sizeof(link), folder == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d",
-			 folder);
+		snprintf(link, sizeof(link),
+			 folder == AT_FDCWD ? "/proc/self/cwd" : "/proc/self/fd/%d", folder);
 		if ((used = syscall(SYS_readlinkat, AT_FDCWD, link, full, sizeof(full) - 1)) < 0)
 			return 0;
 		full[used++] = '/';

@@ -15,7 +15,7 @@
 /* A file is named by its id, which is the inode number of the socket that stands for it. */
 enum op {
 	OP_HELLO = 1,	/* version, process key; its name; /proc/self/mem and maps */
-	OP_FORK,	/* this connection is for a child, which inherits the mappings as they are */
+	OP_FORK,	/* this connection is for a child, which inherits the mappings */
 	OP_EXIT,	/* the process is ending of its own will */
 	OP_OPEN,	/* flags; path -> descriptor */
 	OP_CLOSE,	/* id: one descriptor for it has been closed */
@@ -33,7 +33,7 @@ enum op {
 enum kind {
 	DONE = 1,	/* the call has ended */
 	ASK_SEND,	/* send the descriptor numbered value, if it is open */
-	ASK_INSTALL,	/* keep this descriptor, close-on-exec if value, and say its number or -1 */
+	ASK_INSTALL,	/* keep this descriptor, close-on-exec if value; say its number */
 	ASK_SHARE,	/* map this memfd, from offset value, over the range; say the errno */
 	ASK_UNSHARE,	/* make the range private again */
 };

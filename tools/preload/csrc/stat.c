@@ -8,10 +8,10 @@
 
 static void show_as_device(struct stat *status, dev_t device)
 {
-	status->st_mode = device ? S_IFCHR | 0666 : 0600;	/* An anonymous inode has no type. */
+	status->st_mode = device ? S_IFCHR | 0666 : 0600;	/* Anonymous: it has no type. */
 	status->st_rdev = device;
 	status->st_size = status->st_blocks = 0;
-	if (device) {	/* Programs compare these to tell whether a descriptor is of a given node. */
+	if (device) {	/* Programs compare these to match a descriptor to a node. */
 		status->st_dev = DEVTMPFS;
 		status->st_ino = device;
 	}
@@ -73,7 +73,7 @@ EXPORT int statx(int folder, const char *path, int flags, unsigned int mask, str
 
 	if (NEXT(statx)(folder, REDIRECT(path), flags, mask, found) < 0)
 		return -1;
-	if ((S_ISSOCK(found->stx_mode) || (S_ISREG(found->stx_mode) && found->stx_mode & S_ISVTX)) &&
+	if ((S_ISSOCK(found->stx_mode) || found->stx_mode & S_ISVTX) &&
 	    fstatat(folder, path ? path : "", &status, flags & shared) == 0) {
 		found->stx_mode = status.st_mode;
 		found->stx_size = status.st_size;

@@ -4,6 +4,7 @@
  */
 #include "preload.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <glob.h>
 #include <sys/statfs.h>
@@ -16,7 +17,7 @@ char *__realpath_chk(const char *path, char *resolved, size_t room);
 const char *redirect(const char *path, char buffer[PATH_MAX])
 {
 	const struct settings *ours = settings();
-	char walked[TEXT_MAX] = " ";	/* What has been walked, between spaces as in the list. */
+	char walked[TEXT_MAX] = " ";	/* Between spaces, as in the list. */
 	size_t used = 1;
 
 	if (!ours || !path || *path != '/' || !(strstr(path, "/dev") || strstr(path, "/sys")))
@@ -39,9 +40,8 @@ const char *redirect(const char *path, char buffer[PATH_MAX])
 		strcpy(walked + used, " ");
 		if (strstr(ours->paths, walked)) {
 			walked[used] = '\0';
-			if (snprintf(buffer, PATH_MAX, "%s%s%s", ours->root, walked + 1, rest) < PATH_MAX)
-				return buffer;
-			break;
+			size = snprintf(buffer, PATH_MAX, "%s%s%s", ours->root, walked + 1, rest);
+			return size < PATH_MAX ? buffer : path;
 		}
 	}
 	return path;
@@ -83,7 +83,8 @@ EXPORT ssize_t readlink(const char *path, char *target, size_t size)
 	return readlinkat(AT_FDCWD, path, target, size);
 }
 
-EXPORT ssize_t __readlinkat_chk(int folder, const char *path, char *target, size_t size, size_t room)
+EXPORT ssize_t __readlinkat_chk(int folder, const char *path, char *target, size_t size,
+				size_t room)
 {
 	if (size > room)
 		return NEXT(__readlinkat_chk)(folder, path, target, size, room);
@@ -177,7 +178,7 @@ EXPORT struct dirent *readdir(DIR *folder)
 	struct stat status;
 	int error = errno;
 
-	if (entry && entry->d_type == DT_REG && strchr("0123456789", strchr(entry->d_name, 0)[-1]) &&
+	if (entry && entry->d_type == DT_REG && isdigit((uint8_t)strchr(entry->d_name, 0)[-1]) &&
 	    fstatat(dirfd(folder), entry->d_name, &status, 0) == 0)
 		entry->d_type = IFTODT(status.st_mode);
 	errno = error;
