@@ -109,7 +109,8 @@ def matmul_kernel(device, size, bm, bn, bk, *, free_events=True):
     for event in frees:
         cb.set_flag(*event)
     with cb.loop(cb.block, size // bm * (size // bn), cb.blocks) as index:
-        row, column = cb.let(index // (size // bn) * bm), cb.let(index % (size // bn) * bn)
+        band, place = index // (4 * size // bn), index % (4 * size // bn)  # To reuse the L2.
+        row, column = cb.let((4 * band + place % 4) * bm), cb.let(place // 4 * bn)
         cb.wait_flag(FIX, M)
         with cb.loop(size // bk) as step:
             slot = cb.let(step % 2)

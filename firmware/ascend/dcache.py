@@ -18,6 +18,17 @@ class DataCache:
     def holds(self, address: int) -> bool:
         return address // _LINE in self._lines
 
+    def hides(self, region: Region) -> bool:
+        """Whether it has a store to `region` that GM has not seen."""
+        offsets = (at - region.address for at in self._stores)
+        pitch = max(region.stride, region.row_bytes)
+        return any(0 <= at < region.span and at % pitch < region.row_bytes for at in offsets)
+
+    def outdated(self, region: Region) -> bool:
+        """Whether GM has changed under its copy of a scalar."""
+        now = self._memory.read(region).tobytes()
+        return not self.hides(region) and self.read(region.address, region.row_bytes) != now
+
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._line(at)[at % _LINE] for at in range(address, address + size))
 

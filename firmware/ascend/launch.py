@@ -12,6 +12,7 @@ from accelemu.firmware.control.context import ControlContext
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.probe import Stamp
 from accelemu.firmware.core import Fault, Job
+from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi.cmd.ascend import Kernel, TaskType
 from accelemu.uapi.structs import abi
@@ -47,6 +48,8 @@ class Launch:
         self.cross = CrossCore(self)
         self.plans: tuple[dict[object, list[Work]], ...] = ({}, {})
         """The commands that have passed the checks of an AIV, and of an AIC."""
+        self.writers: dict[ScalarUnit, Instruction] = {}
+        """For the checker: the running units that have stored to GM, and their last stores."""
         self._program = program
         self._args = [arg - 2**64 if arg >= 2**63 else arg for arg in job.args]
         self._running: set[ScalarUnit] = set()
@@ -102,6 +105,7 @@ class Launch:
 
     def finished(self, unit: ScalarUnit) -> None:
         self._running.remove(unit)
+        self.writers.pop(unit, None)
         block = unit.member[0]
         units = self.resident[block]
         if not self._running.isdisjoint(units):
@@ -177,3 +181,12 @@ class Launch:
     def acquire(self, agent: str, stamp: Stamp) -> None:
         if self.probe:
             self.probe.acquire(agent, stamp)
+
+    def check_flushed(self, region: Region, at: Instruction, but: ScalarUnit | None = None) -> None:
+        """Report a read of GM that goes past a scalar store."""
+        for unit, store in self.writers.items():
+            if self.probe and unit is not but and unit.cache.hides(region):
+                message = (
+                    f"a read misses a store that is still in the cache of {unit.name} (ASC-27)"
+                )
+                self.probe.report("stale-data", message, store, at)

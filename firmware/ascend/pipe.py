@@ -126,6 +126,8 @@ class Pipe:
         free_at = now + busy
         for region, write in traffic:
             served, stretch = launch.chip.l2.transfer(self._unit.tags(region), region, write, now)
+            if launch.writers and not write:
+                launch.check_flushed(region, at)
             free_at = max(free_at, served, now + round(busy * stretch))
         self._free_at = free_at
         # Commands overlap, but end in order. The trace shows each from the end of the last.

@@ -66,7 +66,7 @@ class ScalarUnit(Thread):
         self.ready = False
         self.why: object = None
         """What it waits for, if that is more than time."""
-        self._cache = DataCache(self.memory)
+        self.cache = DataCache(self.memory)
         self._bypasses: list[range] = []
         self._timer = Timer(self.sim, self._resume)
         self._coroutine: Coroutine[Any, Any, None] | None = None
@@ -140,7 +140,7 @@ class ScalarUnit(Thread):
         await self._sleep(round(self.launch.config.aicore.block_start_ns * NS))
         await self.execute(program, registers)
         await self.drain()
-        self._cache.flush()
+        self.cache.flush()
 
     async def _sleep(self, duration: int) -> None:
         self._timer.start(duration)
@@ -168,7 +168,9 @@ class ScalarUnit(Thread):
         region = self.scalar_region(address, size, "read")
         self.context.refuse_if_skipped(region)
         if address <= OFFSET_MASK:
-            data = self._cache.read(address, size)
+            data = self.cache.read(address, size)
+            if self.launch.probe:
+                self._check_fresh(region, at)
         else:
             data = self.memory.read(region).tobytes()
         registers[result] = int.from_bytes(data, "little", signed=True)
@@ -182,7 +184,9 @@ class ScalarUnit(Thread):
         region = self.scalar_region(address, size, "write")
         data = value.to_bytes(8, "little", signed=True)[:size]
         if address <= OFFSET_MASK:
-            self._cache.write(address, data)
+            self.cache.write(address, data)
+            if self.launch.probe:
+                self.launch.writers[self] = at
         else:
             self.memory.write(region, np.frombuffer(data, np.uint8)[None])
         if probe := self.launch.probe:
@@ -195,7 +199,7 @@ class ScalarUnit(Thread):
         while True:
             region = self.scalar_region(packet.address, 4, "read")
             self.context.refuse_if_skipped(region)
-            self._cache.flush(region)
+            self.cache.flush(region)
             seen = int.from_bytes(self.memory.read(region).tobytes(), "little")
             if seen >= packet.value:
                 break
@@ -207,14 +211,20 @@ class ScalarUnit(Thread):
             probe.polled(self, packet.address, packet.value)
         self.context.note_stall(self.name, "data", f"{packet.address:#x}", start)
 
+    def _check_fresh(self, region: Region, at: Instruction) -> None:
+        self.launch.check_flushed(region, at, but=self)
+        if self.launch.probe and self.cache.outdated(region):
+            message = f"{self.name} loads a word that has changed since it was cached (ASC-27)"
+            self.launch.probe.report("stale-data", message, at)
+
     def _reach(self, address: int) -> Awaitable[None]:
         """Like a spinning loop on any other device, scalar accesses are not progress."""
-        if address <= OFFSET_MASK and not self._cache.holds(address):
+        if address <= OFFSET_MASK and not self.cache.holds(address):
             return self._sleep(round(self.context.unit.config.access_ns * NS))
         return self._sleep(self.launch.config.time(self.launch.config.aicore.scalar_cycles))
 
     def _flush(self, _: Instruction, packet: packets.CacheFlush, __: list[int]) -> Awaitable[None]:
-        self._cache.flush(Region(*packet) if packet.size > 0 else None)
+        self.cache.flush(Region(*packet) if packet.size > 0 else None)
         return self._sleep(round(self.context.unit.config.access_ns * NS))
 
     def _bypass(self, _: Instruction, packet: ascend.BypassL2, __: list[int]) -> None:

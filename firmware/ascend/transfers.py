@@ -51,6 +51,8 @@ def plan_copy_pad(bench: Bench, copy: ascend.CopyPad) -> list[Work]:
         raise Fault("a padded copy goes between GM and UB")
     if not 0 <= copy.rows <= MAX_ROWS:
         raise Fault(f"a padded copy takes up to {MAX_ROWS} rows, not {copy.rows} (ASC-10)")
+    if max(abs(copy.dst_gap), abs(copy.src_gap)) >> 40:
+        raise Fault("a gap of a padded copy has more than 40 bits")
     if copy.compact and not (bench.config.paths.compact_load and pipe == Pipe.MTE2):
         raise Fault("only a load can be compact, and only with paths.compact_load (ASC-10)")
     if copy.pad_size not in (0, 1, 2, 4, 8):

@@ -23,6 +23,9 @@ _RIVALS = 64
 _STALLS = {
     "pop": "blocked in a pop on {}",
     "join": "blocked in a join on {}",
+    "flag": "waited for {}",
+    "barrier": "waited for {} to drain",
+    "queue": "waited for room in the queue of {}",
     "lock": "waited for the lock on {}",
     "data": "waited for data: {}",
     "cache": "cache {}",

@@ -44,7 +44,8 @@ class Stall(NamedTuple):
     thread: str
     job: int
     cause: str
-    """`pop`, `join`, `lock`, `data` (a word in memory), `cache`, `delay` or `reconfiguration`."""
+    """`pop`, `join`, `flag`, `barrier`, `queue` (a full one), `lock`, `data` (a word in memory),
+    `cache`, `delay` or `reconfiguration`."""
     on: str
     """The engine or the resource that it waited for."""
     start: int
@@ -57,5 +58,5 @@ class Misuse(NamedTuple):
     dev: str
     job: int
     kind: str
-    """`lost-completion` or `truncated-transfer`."""
+    """A kind of finding, such as `lost-completion` or `truncated-transfer`."""
     message: str

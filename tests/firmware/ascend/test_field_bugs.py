@@ -1,6 +1,7 @@
 """Bugs from public reports, under the checker: each is diagnosed, and its cure is clean."""
 
 import contextlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -23,7 +24,9 @@ from ascend_rig import (
     run,
     then,
 )
+from click.testing import CliRunner
 
+from accelemu.tools.cli import cli
 from accelemu.uapi.cmd.ascend import L0A, L0B, L0C, L1, UB, Fixpipe, Move, TaskType
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import NO_TILE, Layout, Tile
@@ -157,3 +160,30 @@ async def test_a_counter_orders_only_the_adds_that_it_needs(threshold, machine, 
         cb.post(Copy(UB, cb.arg(0), 64))
     await run(stream, cb, np.zeros(16, np.float32), np.zeros(1, np.int32), blocks=3)
     assert set(found(machine)) == ({"race"} if threshold == 1 else set())
+
+
+@pytest.mark.parametrize("flushes", [0, 1, 2])
+async def test_the_scalar_cache_needs_flushing_both_ways(flushes, machine, stream):
+    """ASC-27."""
+    cb = AscendBuilder()
+    cb.store(cb.arg(0), 7)
+    if flushes != 0:
+        cb.cache_flush()
+    cb.load(cb.arg(1))
+    cb.post(Copy(UB, cb.arg(0), 32))
+    then(cb, MTE2, MTE3)
+    cb.post(Copy(cb.arg(1), UB, 32))
+    cb.pipe_barrier()
+    if flushes != 1:
+        cb.cache_flush()
+    cb.load(cb.arg(1))
+    await run(stream, cb, *np.zeros((2, 8), np.int32))
+    assert found(machine) == ["stale-data"] * (flushes < 2)
+
+
+@pytest.mark.parametrize(("wait", "status"), [("true", 0), ("false", 1)])
+def test_the_example_in_the_docs(wait, status):
+    example = Path(__file__).parents[3] / "docs" / "examples" / "ascend_pipes.py"
+    arguments = ["run", str(example), "--device", A2, "--check", "-p", f"wait={wait}"]
+    result = CliRunner().invoke(cli, arguments)
+    assert (result.exit_code, "read-after-write" in result.stdout) == (status, bool(status))

@@ -316,3 +316,15 @@ async def test_a_counter_in_gm_orders_blocks(stream):
     zeros = np.zeros(24, np.float32)
     _, count, out = await run(stream, cb, zeros, np.zeros(1, np.int32), zeros, blocks=4)
     assert (count[0], out.tolist()) == (3, [1] * 24)
+
+
+async def test_a_hung_engine_is_named_and_its_cores_come_back(machine, device, stream):
+    cb = AscendBuilder()
+    cb.post(LONG)
+    machine.inject("hung-engine:nth=1")
+    with pytest.raises(JobError, match=r"engine aiv\d\.vector has hung"):
+        await stream.run(cb, blocks=4)
+    barrier = AscendBuilder()
+    barrier.cross_set(V, 0, CrossMode.ALL)
+    barrier.cross_wait(V, 0, CrossMode.ALL)
+    await (await device.stream()).run(barrier, blocks=4)

@@ -30,12 +30,12 @@ def source(rng, side):
         return tile + ".T" * (rng.random() < 0.15)
 
     def value(row):
-        other = rng.choice(NAMES)
+        other, product = rng.choice(NAMES), f"(tl.dot({load(row)}, {load(row)}) % 5)"
         return rng.choice(
             [
                 f"tl.dot({operand(row)}, {operand(row)})",
                 f"tl.dot({operand(row)}, {operand(row)}, {other})",
-                f"tl.dot((tl.dot({load(row)}, {load(row)}) % 5).to(tl.float16), {load(row)}) + {other}",
+                f"tl.dot({product}.to(tl.float16), {load(row)}) + {other}",
                 f"{other} * 2 + tl.sum({rng.choice(NAMES)}, 1)",
                 f"{other} + {load(row)}",
             ]

@@ -10,7 +10,7 @@ from accelemu.uapi.cmd.ascend import BLOCK, FRACTAL
 from accelemu.umd.compiler.backends.ascend.target import VECTOR, core_of, is_mixed
 from accelemu.umd.compiler.ir import scalars, walk
 from accelemu.umd.compiler.ir.liveness import usages
-from accelemu.umd.compiler.ir.nodes import VECTOR_OPS, For, Function, Op, Ref, Window
+from accelemu.umd.compiler.ir.nodes import VECTOR_OPS, For, Function, Op, Ref, Statement, Window
 from accelemu.umd.compiler.ir.scalars import Expr, Var, clamp, maximum, minimum
 from accelemu.umd.compiler.manager import Context
 
@@ -22,7 +22,7 @@ class _CannotSplitError(Exception):
 
 
 def sub_tiling(function: Function, context: Context) -> None:
-    if not is_mixed(function) or not _stores_stay_apart(function):
+    if not is_mixed(function) or not _stores_stay_apart(function, context.target.blocks):
         return
     halves = {
         name: buffer.rows // 2
@@ -41,20 +41,20 @@ def sub_tiling(function: Function, context: Context) -> None:
         function.update(name, rows=rows)
 
 
-def _stores_stay_apart(function: Function) -> bool:
+def _stores_stay_apart(function: Function, width: int) -> bool:
     """Whether each output is touched by one store, once in a logical block."""
     written = walk.written(function.body)
     for name, usage in usages(function.body).items():
         if name in function.tensors and name in written:
-            loops = [place.statement for place in usage.loops]
-            logical = all(isinstance(loop, For) and _is_logical(loop) for loop in loops)
+            logical = all(_is_logical(place.statement, width) for place in usage.loops)
             if len(usage.accesses) > 1 or not logical:
                 return False
     return True
 
 
-def _is_logical(loop: For) -> bool:
-    return loop.var.name.startswith("logical")
+def _is_logical(loop: Statement, width: int) -> bool:
+    """Whether it is the loop that `blockify` made."""
+    return isinstance(loop, For) and (loop.var.name, loop.step) == ("logical", width)
 
 
 @attrs.frozen
