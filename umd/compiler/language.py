@@ -106,14 +106,14 @@ def load(tensor: Any, at: Any = None, shape: Any = None, other: float = 0) -> An
     return tile.T if flip else tile
 
 
-def store(tensor: Any, at: Any, value: Any = None) -> None:
+def store(tensor: Any, at: Any, value: Any = ...) -> None:
     """`store(tensor, at, tile)` writes what falls inside the tensor; `store(tensor, value)` all."""
     target, builder = _view(tensor), current()
-    builder.at_level("tensor" if value is None else "tile")
-    tile = as_tile(at if value is None else value)
+    builder.at_level("tensor" if value is ... else "tile")
+    tile = as_tile(at if value is ... else value)
     if target.dtype in INTEGERS:
         tile = values.truncated(tile)
-    if value is None:
+    if value is ...:
         window, flip = target.whole()
         column = target.ndim and tile.sides[1] == 1 and 1 not in (tile.sides[0], target.sides[-1])
         if column and (target.ndim == 1 or tile.sides[0] == as_expr(target.size)):

@@ -64,6 +64,10 @@ def transposes_in_place(x, n):
     tl.store(x, tl.load(x).T)  # here: both loaded and stored
 
 
+def stores_nothing(x, n):
+    tl.store(x, (0, 0), None)  # here: expected a tile or a number, not a NoneType
+
+
 def misspelt(x, n):
     tl.lod(x)  # here: has no attribute 'lod'
 

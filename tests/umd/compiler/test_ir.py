@@ -1,6 +1,7 @@
 """The IR's text form, its verifier, and its scalar expressions."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +64,13 @@ async def test_dumps_of_several_launches_with_dynamic_shapes_run(device, rng):
         out[...] = 0
         await Program.from_ir(device, program.ir(after)).run(device, a, b, bias, out)
         assert_array_equal(out, np.maximum(product(a, b) + bias, 0))
+
+
+async def test_the_dump_in_the_docs_runs(device):
+    page = (Path(__file__).parents[3] / "docs" / "compiler-passes.md").read_text("utf-8")
+    x, out = np.arange(64, dtype=np.float32), np.zeros(64, np.float32)
+    await Program.from_ir(device, page.split("```\n")[1]).run(device, x, out)
+    assert_array_equal(out, 2 * x)
 
 
 async def test_format_1_still_runs(device):

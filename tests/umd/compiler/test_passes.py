@@ -60,6 +60,14 @@ async def test_what_keeps_values_in_place_saves_time(device, name):
     assert await timed(device, *call, options=Options(disable=name)) > await timed(device, *call)
 
 
+@pytest.mark.accelemu(timing_only=True)
+async def test_hvx_works_while_hmx_multiplies(device):
+    a = np.zeros((512, 4096), np.float16)
+    call = (matmul, a, a.T, np.zeros((512, 512), np.float32), 512, 512, 512)
+    apart = await timed(device, *call, options=Options(disable="overlap_hmx"))
+    assert await timed(device, *call) < 0.9 * apart
+
+
 @tl.kernel
 def chain(x, y, out):
     tl.store(out, tl.tanh(tl.load(x) * tl.load(y) + 0.1) * 3 - tl.load(x))

@@ -80,7 +80,7 @@ class Signature:
                 kinds[name] = _array(name, arrays[name], dynamic)
             elif _is_constant(parameter, value):
                 value = value.item() if isinstance(value, np.generic) else value
-                if not isinstance(value, Hashable):
+                if not _hashable(value):
                     kind = type(value).__name__
                     raise InputError(
                         f"{name} must be an array, a Buffer or a constant, not a {kind}"
@@ -144,6 +144,14 @@ def _array(name: str, array: Any, dynamic: Dynamic) -> _Array:
         raise InputError(f"dynamic: {name} has {array.ndim} axes, so {tuple(axes)} cannot be")
     free = {axis % array.ndim for axis in axes}
     return _Array(dtype, tuple(None if a in free else side for a, side in enumerate(array.shape)))
+
+
+def _hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def _is_constant(parameter: inspect.Parameter, value: Any) -> bool:

@@ -1,6 +1,7 @@
 """A kernel's source, parsed once, with its expressions compiled for Python to evaluate."""
 
 import ast
+import contextlib
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable
@@ -57,9 +58,13 @@ class Source:
 
     def surroundings(self) -> dict[str, Any]:
         """Its globals and its closure, as they are now."""
-        function = self.function
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        return function.__globals__ | {name: cell.cell_contents for name, cell in cells}
+        function, names = self.function, dict(self.function.__globals__)
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # It has no value yet.
+                names[name] = cell.cell_contents
+        return names
 
 
 def assigned(statements: Iterable[ast.AST]) -> list[str]:

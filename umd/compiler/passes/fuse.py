@@ -2,7 +2,7 @@
 
 Elementwise ops fuse with anything: with reductions, and as the epilogue of a product. A value goes
 through global memory only where tiling would otherwise compute it many times. Every op rounds to
-its own type either way, so fusing changes no result.
+its own type either way, so fusing costs no precision.
 """
 
 from collections.abc import Callable

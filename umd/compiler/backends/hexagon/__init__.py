@@ -6,6 +6,7 @@ from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout
 from accelemu.umd.compiler.backends.base import Backend
 from accelemu.umd.compiler.backends.hexagon.emitter import HexagonEmitter
 from accelemu.umd.compiler.backends.hexagon.offset_int8 import keep_integers_on_hvx, offset_int8
+from accelemu.umd.compiler.backends.hexagon.overlap_hmx import overlap_hmx
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.ir.nodes import Function
 from accelemu.umd.compiler.manager import Pass, insert
@@ -69,7 +70,8 @@ class HexagonBackend(Backend):
 
     def passes(self) -> Sequence[Pass]:
         offset = Pass("offset_int8", offset_int8, off=keep_integers_on_hvx)
-        return insert(STANDARD, offset, after="blockify")
+        passes = insert(STANDARD, offset, after="blockify")
+        return insert(passes, Pass("overlap_hmx", overlap_hmx), after="multibuffer")
 
     def emit(self, function: Function, launch: Launch) -> bytes:
         emitter = HexagonEmitter(self, function, launch)
