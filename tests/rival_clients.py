@@ -89,6 +89,18 @@ async def give_up(device, rng):
         await compute(device, rng)
 
 
+async def when_there_is_room(act, device, rng):
+    """XDNA refuses a context while partitions of other widths hold the columns (SOLVER-7)."""
+    for attempt in range(20):
+        try:
+            return await act(device, rng)
+        except OSError as error:
+            if "no place for a partition" not in str(error):
+                raise
+        await trio.sleep(0.002 * 2**attempt)
+    raise AssertionError("the columns were never given back")
+
+
 def holdings(machine):
     buses = [hardware.device.bus for hardware in machine.hardware]
     return machine.kernel.allocated(), [bus.iommu.mapped for bus in buses]
@@ -108,7 +120,7 @@ async def main(machine):
         try:
             device = await machine.open_device(index, process=process)
             for act in acts:
-                await act(device, rng)
+                await when_there_is_room(act, device, rng)
             if rng.random() < 0.5:
                 await device.close()
         except (JobError, OSError) as error:
