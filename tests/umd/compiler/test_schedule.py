@@ -99,3 +99,22 @@ async def test_a_step_that_cannot_be_taken_says_why(device, schedule, message):
     a = np.zeros((128, 128), np.float32)
     with pytest.raises(CompileError, match=message):
         matmul.compile(device, a, a, a, 32, 32, 32, options=Options(schedule=schedule))
+
+
+@pytest.mark.accelemu(each=["ascend-a2", "ascend-950"], check=True)
+@pytest.mark.parametrize(
+    ("schedule", "declared"),
+    [
+        (Schedule().cache_read("a", "ub"), r"x: .*scope='ub'"),
+        (Schedule().cache_read("b", "l0b"), r"y: .*scope='l0b'"),
+        (Schedule().cache_write("c", "ub"), r"c_cache: .*scope='ub'"),
+        (Schedule().set_scope("acc", "ub"), r"acc\w*: .*scope='ub'"),
+        (Schedule().fuse("i", "j").split("i_j", 3).double_buffer("acc"), r"'l0c', copies=2"),
+    ],
+)
+async def test_ascends_scopes(device, rng, schedule, declared):
+    a, c = halves(rng, 70, 70), np.zeros((70, 70), np.float32)
+    program = matmul.compile(device, a, a, c, 32, 32, 32, options=Options(schedule=schedule))
+    await program.run(device, a, a, c)
+    assert_array_equal(c, product(a, a))
+    assert re.search(declared, program.ir())
