@@ -10,7 +10,7 @@ demo: $(VENV)/.core
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto -m "not slow"
 
-test-slow: $(VENV)/.browser $(VENV)/xrt/run
+test-slow: $(VENV)/.dev-slow $(VENV)/xrt/run
 	$(BIN)/pytest -n auto -m slow
 
 lint: $(VENV)/.dev
@@ -23,7 +23,7 @@ format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-bench: $(VENV)/.dev
+bench: $(VENV)/.dev-slow
 	$(BIN)/accelemu bench
 
 clean:
@@ -40,8 +40,8 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@ $(VENV)/.core
 
-$(VENV)/.browser: $(VENV)/.dev
-	$(BIN)/pip install --quiet --editable ".[browser]"
+$(VENV)/.dev-slow: $(VENV)/.dev
+	$(BIN)/pip install --quiet --editable ".[dev-slow]"
 	touch $@
 
 # AMD's XRT and libdrm come from Debian's archive. Without apt, the tests that need them skip.

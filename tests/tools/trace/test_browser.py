@@ -29,7 +29,7 @@ def browser():
     chromium = os.environ.get("ACCELEMU_CHROMIUM") or shutil.which("chromium")
     if not (chromium and all(map(importlib.util.find_spec, ("playwright", "viztracer")))):
         give_up = pytest.fail if os.environ.get("CI") else pytest.skip
-        give_up("needs chromium on PATH, and pip install 'accelemu[browser]'")
+        give_up("needs chromium on PATH, and pip install '.[dev-slow]'")
     from playwright.sync_api import sync_playwright
 
     offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]

@@ -1,0 +1,16 @@
+"""Optional packages: imported when they are used, and named with their install command if absent."""
+
+import importlib
+from types import ModuleType
+
+from accelemu.uapi.errors import InputError
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import `module`, which accelemu's `extra` installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs the package {error.name}: run pip install '.[{extra}]' in accelemu's folder"
+        ) from None
