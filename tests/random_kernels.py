@@ -5,6 +5,7 @@ The answer comes from running the kernel's own source as plain Python, with `Num
 results must be equal and no tolerance can hide an error.
 """
 
+import contextlib
 import itertools
 import random
 import types
@@ -14,7 +15,7 @@ import numpy as np
 
 SIDES = (1, 2, 3, 8, 16, 17, 32, 32, 40, 64)
 TILES = ("t0", "t1", "t2")
-PARAMETERS = "x, y, w, counts, out0, out1, p, q"
+PARAMETERS = "x, y, w, counts, table, out0, out1, marks, p, q"
 
 
 @attrs.frozen
@@ -23,6 +24,8 @@ class Case:
     """A module that defines `generated`."""
     arguments: tuple
     tile_bytes: int
+    dynamic: object = True
+    """The axes that may be left to the launch. One that broadcasts has to be known."""
 
     def fresh_arguments(self):
         return [each.copy() if isinstance(each, np.ndarray) else each for each in self.arguments]
@@ -38,6 +41,8 @@ class Case:
 
 def generate(seed):
     rng, values = random.Random(seed), np.random.default_rng(seed)
+    if seed % 5 == 4:
+        return _on_whole_tensors(rng, values)
     writer = _Writer(rng)
 
     def extent(side):
@@ -55,13 +60,39 @@ def generate(seed):
         array((extent(writer.rows), extent(writer.depth)), np.float16),
         array((extent(writer.depth), extent(writer.columns)), np.float16),
         values.integers(0, 4, 4).astype(np.int32),
+        array((4, extent(writer.columns)), floats()),
         array(shape, floats()),
         array(shape, floats()),
+        array((3, 3), np.int32),
         rng.randrange(4),
         rng.randrange(3),
     )
     sides = max(writer.rows, writer.depth, 32), max(writer.columns, writer.depth, 32)
     return Case(writer.module(), arguments, 4 * sides[0] * sides[1])
+
+
+def _on_whole_tensors(rng, values):
+    """A chain for the compiler to fuse and tile. Its sums, too, stay within 2,048."""
+    m, n, k = (rng.choice((0, *SIDES, 70, 100, 128)) for _ in range(3))
+    tensors, shapes = "a b row column x out0 out1", [(m, k), (k, n), (1, n), (m, 1), *[(m, n)] * 3]
+    body, known = ["t0 = tl.load(x).to(tl.float32)"], ["t0"]
+    for name in (f"t{number}" for number in range(1, rng.randint(2, 6))):
+        first, second = rng.choice(known), rng.choice(known)
+        terms = [second, "tl.load(row)", "tl.load(column)", *["tl.dot(tl.load(a), tl.load(b))"] * 2]
+        terms += [f"tl.sum({second}, {axis})" for axis in (0, 1)] + [f"tl.max({second}, 1)"] * (
+            n > 0
+        )
+        body.append(f"{name} = ({first} {rng.choice('+-*')} {rng.choice(terms)}) % 9 - 4")
+        known.append(name)
+    body += [f"tl.store(out0, {known[-1]})", f"tl.store(out1, {rng.choice(known)})"]
+    arguments = tuple(values.integers(-4, 5, shape).astype(np.float16) for shape in shapes)
+    dynamic = dict.fromkeys(tensors.split(), (0, 1)) | {"row": (1,), "column": (0,)}
+    return Case(_module(", ".join(dynamic), body), arguments, 4 * 32 * 32, dynamic)
+
+
+def _module(parameters, body):
+    header = "from accelemu.umd.compiler import tl\n\n\n@tl.kernel\n"
+    return f"{header}def generated({parameters}):\n" + "".join(f"    {line}\n" for line in body)
 
 
 class _Writer:
@@ -81,8 +112,7 @@ class _Writer:
             *self.block(integers, 3),
             f"tl.store(out0, here, {' + '.join(TILES)})",
         ]
-        header = "from accelemu.umd.compiler import tl\n\n\n@tl.kernel\n"
-        return f"{header}def generated({PARAMETERS}):\n" + "".join(f"    {s}\n" for s in body)
+        return _module(PARAMETERS, body)
 
     def block(self, integers, depth):
         count = self.rng.randint(1, 1 + depth)
@@ -93,7 +123,7 @@ class _Writer:
 
     def statement(self, integers, depth):
         rng, name = self.rng, next(self.names)
-        kinds = ["assign"] * 4 + ["store", "swap"] + ["product"] * self.multiplies
+        kinds = ["assign"] * 4 + ["store", "swap", "mark"] + ["product"] * self.multiplies
         match rng.choice(kinds + ["for", "for", "if", "if", "while"] * (depth > 0)):
             case "assign":
                 return [f"{rng.choice(TILES)} = {self.value(integers, 2)}"]
@@ -101,6 +131,8 @@ class _Writer:
                 return [
                     f"tl.store({rng.choice(('out0', 'out1'))}, here, {self.value(integers, 1)})"
                 ]
+            case "mark":
+                return [f"marks[i, j] = marks[i, j] * 2 % 7 + {self.count(integers)}"]
             case "swap":
                 first, second = rng.sample(TILES, 2)
                 return [f"{first}, {second} = {second}, {first}"]
@@ -148,6 +180,8 @@ class _Writer:
                 f"tl.load(x, here, {self.shape}).to(tl.float32)",
                 f"tl.load(x, ({row}, {column}), {self.shape}, other=3).to(tl.float32)",
                 f"tl.load(x, ({column}, {row}), ({columns}, {rows})).to(tl.float32).T",
+                f"tl.load(x, ({row} - {rng.randint(1, rows)}, 0), {self.shape}).to(tl.float32)",
+                f"tl.gather(table, counts, (0, {column}), {self.shape}).to(tl.float32)",
                 f"tl.load(out0, here, {self.shape}).to(tl.float32)",
                 f"tl.full({self.shape}, {rng.randint(-4, 4)}, tl.float32)",
             )
@@ -186,11 +220,10 @@ class NumpyLanguage(types.SimpleNamespace):
 
     def run(self, function, arguments):
         self.blocks = None
-        try:
-            while True:
+        with contextlib.suppress(StopIteration):
+            function(*arguments)
+            while self.blocks:
                 function(*arguments)
-        except StopIteration:
-            pass
 
     def grid(self, *counts):
         self.blocks = self.blocks or itertools.product(*map(range, counts))
@@ -211,13 +244,20 @@ class NumpyLanguage(types.SimpleNamespace):
     def arange(self, count):
         return np.arange(count, dtype=np.int32)[None].view(_Tile)
 
-    def load(self, tensor, at, shape, other=0):
-        tile = self.full(shape, other, tensor.dtype)
-        part = tensor[at[0] : at[0] + shape[0], at[1] : at[1] + shape[1]]
-        tile[: part.shape[0], : part.shape[1]] = part
+    def load(self, tensor, at=None, shape=None, other=0):
+        if at is None:
+            return tensor.copy().view(_Tile)
+        tile, above = self.full(shape, other, tensor.dtype), max(-at[0], 0)
+        part = tensor[at[0] + above : at[0] + shape[0], at[1] : at[1] + shape[1]]
+        tile[above : above + part.shape[0], : part.shape[1]] = part
         return tile
 
-    def store(self, tensor, at, tile):
+    def gather(self, table, indices, at, shape):
+        return self.load(table[indices], at, shape)
+
+    def store(self, tensor, at, tile=None):
+        if tile is None:
+            at, tile = (0, 0), at
         part = tensor[at[0] : at[0] + tile.shape[0], at[1] : at[1] + tile.shape[1]]
         part[...] = tile[: part.shape[0], : part.shape[1]]
 

@@ -23,6 +23,7 @@ SEEDS = [
 SCRATCHPADS = {
     "hexagon-v79": "vtcm.bytes",
     "xdna-npu4": None,  # A core's 64 KiB hold only four of the largest tiles anyway.
+    "aic100": "vtcm.bytes",
     "ascend-a2": "buffers.ub_bytes",
     "ascend-950": "buffers.ub_bytes",
 }
@@ -40,7 +41,8 @@ async def run(kernel, case, profile, overrides, seed):
     """A third are generic in their shapes, and a third have one pass off."""
     arguments = case.fresh_arguments()
     async with open_machine(profile, seed=seed, overrides=overrides, check=True) as machine:
-        device, options = await machine.open_device(), Options(dynamic=seed % 3 == 1)
+        device = await machine.open_device()
+        options = Options(dynamic=seed % 3 == 1 and case.dynamic)
         try:
             passes = kernel.compile(device, *arguments, options=options).passes
             if seed % 3 == 2:
