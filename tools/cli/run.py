@@ -23,6 +23,7 @@ from accelemu.tools.run.request import Outcome, Request
 from accelemu.tools.run.script import line_in
 from accelemu.tools.run.seeded import run_seeded
 from accelemu.tools.run.target import Body, describe_error, load_body, only_error
+from accelemu.tools.spreadsheet import write_csv
 from accelemu.tools.workloads import load_workload, workload_names
 from accelemu.uapi.errors import InputError
 from accelemu.umd import JobError
@@ -35,13 +36,14 @@ class _RunCommand(click.Command):
 
 
 @click.command("run", cls=_RunCommand)
-@click.argument("target", metavar="WORKLOAD|SCRIPT.py|CAPTURE")
+@click.argument("target", metavar="WORKLOAD|SCRIPT.py|LAYERS.csv|CAPTURE")
 @options.pairs_option(
     "-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main."
 )
 @options.pairs_option("--in", "inputs", "NAME=FILE.npy", "An input array.")
 @options.pairs_option("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
 @click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace.")
+@click.option("--csv", type=click.Path(path_type=Path), metavar="FILE", help="Save its table.")
 @click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
 @options.check_option
 @options.fault_option
@@ -55,6 +57,7 @@ def command(
     inputs: dict[str, str],
     outputs: dict[str, str],
     trace: Path | None,
+    csv: Path | None,
     timing_only: bool,
     check: bool,
     faults: tuple[str, ...],
@@ -71,15 +74,17 @@ def command(
     if _is_capture(target):
         from accelemu.tools.cli.whatif import run_capture
 
-        if inputs or outputs or devices or overrides or check or faults:
+        if inputs or outputs or devices or overrides or check or faults or csv:
             raise InputError(
-                f"{target}: a replay takes no --in, --out, --check, --fault, --device or --set"
+                f"{target}: a replay takes no --in, --out, --csv, --check, --fault, --device "
+                "or --set"
             )
         values = options.parse_values("-p", map("=".join, parameters.items()))
         run_capture(Path(target), values, trace, seed, as_json)
         return
     profiles = load_profiles(devices, overrides)
-    _check_paths([target, *devices, *faults, *inputs.values()], outputs, trace, timing_only)
+    sources = [target, *devices, *faults, *inputs.values()]
+    _check_paths(sources, outputs, {"--trace": trace, "--csv": csv}, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
 
@@ -127,6 +132,10 @@ def command(
         title = f"{target} on {', '.join(profile.name for profile in profiles)}"
         width = min(shutil.get_terminal_size((100, 24)).columns, 160)
         click.echo(report.as_text(title + " (timing only)" * timing_only, activity, outcome, width))
+    if csv is not None:
+        if outcome.table is None:
+            raise InputError(f"--csv {csv}: {target} makes no table")
+        write_csv(csv, *outcome.table)
     if outcome.verified is False:
         _fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
     if activity.findings:
@@ -135,13 +144,16 @@ def command(
 
 def _is_capture(target: str) -> bool:
     path = Path(target)
-    if target in workload_names() or path.suffix.lower() in (".py", ".onnx"):
+    if target in workload_names() or path.suffix.lower() in (".py", ".onnx", ".csv"):
         return False
     return bool(path.suffix) or path.exists()
 
 
 def _check_paths(
-    sources: list[str], outputs: Mapping[str, str], trace: Path | None, timing_only: bool
+    sources: list[str],
+    outputs: Mapping[str, str],
+    others: Mapping[str, Path | None],
+    timing_only: bool,
 ) -> None:
     if outputs and timing_only:
         raise InputError("--out needs values, which --timing-only does not compute")
@@ -151,8 +163,11 @@ def _check_paths(
     if len(set(written)) < len(written):
         raise InputError("--out: two outputs have the same file")
     read = [Path(path).resolve() for path in sources if Path(path).is_file()]
-    if trace is not None and trace.resolve() in (*written, *read):
-        raise InputError(f"--trace {trace}: that file is also an input or an output")
+    for option, other in others.items():
+        if other is not None:
+            if other.resolve() in (*written, *read):
+                raise InputError(f"{option} {other}: that file is also an input or an output")
+            written.append(other.resolve())
 
 
 def _explain(error: Exception, script: Path) -> str:

@@ -1,6 +1,6 @@
 """What a workload is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -36,6 +36,8 @@ class Outcome:
     """A few words on the comparison with numpy."""
     show: Callable[[int], str] | None = None
     """Given the terminal's width, the text to print in place of the usual times and timeline."""
+    table: tuple[Sequence[str], Sequence[Sequence[object]]] | None = None
+    """Headings and rows, for `--csv`."""
 
 
 @attrs.frozen

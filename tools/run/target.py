@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from accelemu.firmware.sim import DeadlockError
 from accelemu.tools.run.parameters import bind_parameters
@@ -33,9 +34,14 @@ def load_body(
 
             yield body
         return
-    if target not in workload_names():
+    if target.lower().endswith(".csv"):
+        from accelemu.tools.topology.workload import Topology
+
+        workload: Any = Topology(Path(target))
+    elif target in workload_names():
+        workload = load_workload(target)
+    else:
         raise InputError(f"unknown workload '{target}'; {did_you_mean(target, workload_names())}")
-    workload = load_workload(target)
     for flag, given, kind in (("--in", inputs, "INPUTS"), ("--out", outputs, "OUTPUTS")):
         known = getattr(workload, kind, ())
         for name in given:

@@ -1,0 +1,1 @@
+"""`accelemu run topology.csv`: SCALE-Sim's layer lists, read, run on any device and tabulated."""
