@@ -16,7 +16,7 @@ from accelemu.umd.compiler import Kernel, Program
 from accelemu.umd.device import Device
 
 Operand: TypeAlias = Any
-"""A numpy array, or a buffer of the device."""
+"""A numpy array, a buffer of the device, or a tensor of a graph."""
 
 FLOATS = tuple(NUMPY_TYPES[each] for each in (DType.F32, DType.F16, DType.BF16))
 
@@ -34,10 +34,13 @@ class Call:
     def compile(self, device: Device, **options: Any) -> Program:
         """Its arguments are a result, and those of `inputs` that are not None."""
         out = np.broadcast_to(np.zeros((), self.dtype), self.shape)
-        return self.kernel.compile(device, out, *self.inputs, **{**self.constants, **options})
+        inputs = (each.stand_in() if _symbolic(each) else each for each in self.inputs)
+        return self.kernel.compile(device, out, *inputs, **{**self.constants, **options})
 
     async def run(self, device: Device, out: Operand | None = None, **options: Any) -> Operand:
         """The result: in `out`, or a new array. `options` are tile sizes, and `Kernel.run`'s."""
+        if any(map(_symbolic, (out, *self.inputs))):
+            raise InputError("an op on a graph's tensors is not run by itself: use `graph.add`")
         if out is None:
             out = np.zeros(self.shape, self.dtype)
         elif (shape_of(out), dtype_of(out)) != (self.shape, self.dtype):
@@ -50,8 +53,12 @@ class Call:
         return out
 
 
+def _symbolic(operand: Operand) -> bool:
+    return hasattr(operand, "stand_in")
+
+
 def _array(operand: Operand) -> npt.NDArray[Any]:
-    array = getattr(operand, "array", operand)
+    array = operand.stand_in() if _symbolic(operand) else getattr(operand, "array", operand)
     if not isinstance(array, np.ndarray):
         raise InputError(f"an op takes numpy arrays or buffers, not {type(operand).__name__}")
     return array
