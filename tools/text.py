@@ -1,7 +1,7 @@
 """Plain-text output that every command shares: tables, sizes and progress."""
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 import click
@@ -36,8 +36,10 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def progress(items: Collection[T], label: str) -> Iterator[T]:
+def progress(items: Iterable[T], label: str, length: int | None = None) -> Iterator[T]:
     """Iterate with a progress bar on stderr, if that is a terminal."""
     hidden = not sys.stderr.isatty()
-    with click.progressbar(items, label=label, file=sys.stderr, hidden=hidden) as bar:
+    with click.progressbar(
+        items, length, label, show_pos=True, file=sys.stderr, hidden=hidden
+    ) as bar:
         yield from bar

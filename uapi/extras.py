@@ -1,4 +1,4 @@
-"""Optional packages: imported when they are used, and named with their install command if absent."""
+"""Optional packages: imported when used, and named with their install command if absent."""
 
 import importlib
 from types import ModuleType
@@ -12,5 +12,5 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"this needs the package {error.name}: run pip install '.[{extra}]' in accelemu's folder"
+            f"this needs {error.name}: run pip install '.[{extra}]' in accelemu's folder"
         ) from None

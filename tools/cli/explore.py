@@ -2,10 +2,7 @@
 
 import collections
 import contextlib
-import os
-import sys
 import textwrap
-from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +13,12 @@ from accelemu.firmware.profile import Value
 from accelemu.tools.cli import options
 from accelemu.tools.explore.draw import Space
 from accelemu.tools.explore.search import search, shrink
-from accelemu.tools.explore.trial import Subject, Trial, Verdict, run_trial
-from accelemu.tools.faults import KINDS
+from accelemu.tools.explore.trial import DIED, OUT_OF_TIME, Trial, Verdict, run_trial
+from accelemu.tools.faults import KINDS, parse_faults
 from accelemu.tools.machine import load_profiles
+from accelemu.tools.run.experiment import Experiment
+from accelemu.tools.run.script import sources_of
+from accelemu.tools.text import progress
 from accelemu.uapi.errors import InputError, did_you_mean
 
 
@@ -44,7 +44,8 @@ class _Tally:
 @click.option("--faults", "with_faults", is_flag=True, help="Inject faults as well.")
 @click.option("--kinds", metavar="KIND,...", help="Inject faults, of these kinds only.")
 @click.option("--keep-going", is_flag=True, help="Run every seed, and report each way to fail.")
-@click.option("--jobs", "-j", type=click.IntRange(1), metavar="N", help="[default: all cores]")
+@options.jobs_option
+@options.cluster_option
 @click.option(
     "--time-limit",
     type=click.FloatRange(0.01, 1e6),
@@ -68,6 +69,7 @@ def command(
     kinds: str | None,
     keep_going: bool,
     jobs: int | None,
+    cluster: str | None,
     time_limit: float,
     parameters: dict[str, str],
     timing_only: bool,
@@ -89,8 +91,15 @@ def command(
         words += [word for key, value in pairs.items() for word in (flag, _pair(key, value))]
     words += ["--check"] * check + ["--timing-only"] * timing_only
     profiles = tuple(load_profiles(devices, overrides))
-    subject = Subject(
-        target, profiles, parameters, faults, check, timing_only, time_limit, tuple(words)
+    subject = Experiment(
+        target,
+        profiles,
+        parameters,
+        timing_only=timing_only,
+        check=check,
+        faults=tuple(fault.text for fault in parse_faults(faults)),
+        sources=sources_of([target]),
+        time_limit=time_limit,
     )
     wanted = _fault_kinds(kinds, with_faults)
     tally = _Tally()
@@ -100,8 +109,13 @@ def command(
             if kind not in plain.occasions:
                 raise InputError(f"--kinds: {kind} cannot happen on these devices")
         space = Space(plain.occasions, plain.duration, wanted)
-        _search(subject, space, range(seed + 1, seed + seeds), jobs or _cores(), keep_going, tally)
-    failures = [_report(subject, first, tally) for first in tally.first.values()]
+        rest = range(seed + 1, seed + seeds)
+        with contextlib.closing(search(subject, space, rest, jobs, cluster)) as verdicts:
+            for verdict in progress(verdicts, "seeds", len(rest)):
+                tally.add(verdict)
+                if verdict.signature and not keep_going:
+                    break
+    failures = [_report(subject, words, first, tally) for first in tally.first.values()]
     document = {
         "script": target,
         "devices": [profile.name for profile in profiles],
@@ -118,33 +132,8 @@ def command(
         raise SystemExit(1)
 
 
-def _search(
-    subject: Subject, space: Space, seeds: range, jobs: int, keep_going: bool, tally: _Tally
-) -> None:
-    with (
-        contextlib.closing(search(subject, space, seeds, jobs)) as verdicts,
-        click.progressbar(
-            verdicts,
-            length=len(seeds),
-            label="seeds",
-            show_pos=True,
-            file=sys.stderr,
-            hidden=not sys.stderr.isatty(),
-        ) as bar,
-    ):
-        try:
-            for verdict in bar:
-                tally.add(verdict)
-                if verdict.signature and not keep_going:
-                    return
-        except BrokenProcessPool:
-            raise click.ClickException(
-                f"a worker process died after {tally.ran:,} seeds; --jobs 1 runs them in this one"
-            ) from None
-
-
-def _report(subject: Subject, first: Verdict, tally: _Tally) -> dict[str, Any]:
-    smallest = first if first.signature == "time limit" else shrink(subject, first)
+def _report(subject: Experiment, words: list[str], first: Verdict, tally: _Tally) -> dict[str, Any]:
+    smallest = first if first.signature in (OUT_OF_TIME, DIED) else shrink(subject, first)
     trace = f"{Path(subject.target).stem}-{first.trial.seed}.jsonl"
     return {
         "found_at_seed": first.trial.seed,
@@ -153,7 +142,7 @@ def _report(subject: Subject, first: Verdict, tally: _Tally) -> dict[str, Any]:
         "drawn": len(first.trial.perturbations),
         "seed": smallest.trial.seed,
         "perturbations": list(smallest.trial.perturbations),
-        "replay": smallest.trial.command(subject, trace),
+        "replay": smallest.trial.command(subject, words, trace),
     }
 
 
@@ -191,7 +180,3 @@ def _fault_kinds(kinds: str | None, with_faults: bool) -> tuple[str, ...]:
 
 def _pair(key: str, value: Value) -> str:
     return f"{key}={str(value).lower() if isinstance(value, bool) else value}"
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -43,6 +43,12 @@ fault_option = click.option(
 check_option = click.option(
     "--check", is_flag=True, help="Report races and other misuse, whatever the timing."
 )
+jobs_option = click.option(
+    "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Processes.  [default: all cores]"
+)
+cluster_option = click.option(
+    "--cluster", metavar="ADDRESS", help="Run on the Dask cluster of this scheduler."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 

@@ -5,24 +5,23 @@ import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
-import numpy as np
 
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
 from accelemu.firmware.sim.faults import Injection
 from accelemu.tools.cli import options
-from accelemu.tools.machine import load_profiles, open_machine
+from accelemu.tools.machine import Machine, load_profiles
 from accelemu.tools.run import report
 from accelemu.tools.run.activity import Activity
 from accelemu.tools.run.arrays import check_writable, load_array, save_arrays
+from accelemu.tools.run.experiment import Experiment
 from accelemu.tools.run.parameters import parameters_of
-from accelemu.tools.run.request import Outcome, Request
+from accelemu.tools.run.request import Outcome
 from accelemu.tools.run.script import line_in
-from accelemu.tools.run.seeded import run_seeded
-from accelemu.tools.run.target import Body, describe_error, load_body, only_error
+from accelemu.tools.run.target import describe_error, only_error
 from accelemu.tools.spreadsheet import write_csv
 from accelemu.tools.workloads import load_workload, workload_names
 from accelemu.uapi.errors import InputError
@@ -47,6 +46,7 @@ class _RunCommand(click.Command):
 @click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
 @options.check_option
 @options.fault_option
+@click.option("--policy", metavar="NAME|FILE.py:CLASS", help="The scheduler's: fifo, rr or fair.")
 @options.device_option
 @options.set_option
 @options.seed_option
@@ -61,6 +61,7 @@ def command(
     timing_only: bool,
     check: bool,
     faults: tuple[str, ...],
+    policy: str | None,
     devices: tuple[str, ...],
     overrides: dict[str, Value],
     seed: int,
@@ -80,6 +81,7 @@ def command(
                 "or --set"
             )
         values = options.parse_values("-p", map("=".join, parameters.items()))
+        values |= {"policy": policy} if policy else {}
         run_capture(Path(target), values, trace, seed, as_json)
         return
     profiles = load_profiles(devices, overrides)
@@ -87,31 +89,15 @@ def command(
     _check_paths(sources, outputs, {"--trace": trace, "--csv": csv}, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
-
-    async def boot(body: Body, arrays: Mapping[str, Any]) -> Outcome:
-        async with open_machine(
-            *profiles,
-            seed=seed,
-            trace=trace,
-            timing_only=timing_only,
-            check=check,
-            faults=faults,
-            sinks=[activity],
-        ) as machine:
-            if check:
-                activity.checked = machine
-            outcome = await body(Request(machine, activity, arrays, np.random.default_rng(seed)))
-            _note_idle_faults(machine.faults)
-            return outcome
-
+    arrays = {name: load_array(name, Path(path)) for name, path in inputs.items()}
+    experiment = Experiment(
+        target, tuple(profiles), parameters, seed, timing_only, check, faults, policy, arrays
+    )
+    machines: list[Machine] = []
     try:
         # With --json, whatever a script prints must stay out of the document.
-        with (
-            contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout),
-            load_body(target, parameters, inputs, outputs) as body,
-        ):
-            arrays = {name: load_array(name, Path(path)) for name, path in inputs.items()}
-            outcome = run_seeded(lambda: boot(body, arrays), seed)
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            outcome = experiment.run(activity, outputs=outputs, trace=trace, booted=machines.append)
     except Exception as error:
         message = _explain(error, Path(target))
         if as_json:
@@ -122,6 +108,7 @@ def command(
             click.echo(report.findings_text(activity))
         _fail("\n\n".join([message, *activity.coredumps[-1:]]))
 
+    _note_idle_faults(machines[0].faults)
     for name in outputs.keys() - outcome.outputs.keys():
         raise InputError(f"--out {name}: {target} returned no array of that name")
     if outcome.verified is not False:

@@ -4,47 +4,32 @@ Verdicts are taken in the order of their seeds, so the outcome does not depend o
 processes there are, or on which of them is quickest.
 """
 
-import collections
-import concurrent.futures
+import contextlib
 import functools
-import itertools
-import multiprocessing
-import signal
 from collections.abc import Generator
 
+from accelemu.tools import workers
 from accelemu.tools.explore.draw import Space
-from accelemu.tools.explore.trial import Subject, Trial, Verdict, run_trial
+from accelemu.tools.explore.trial import DIED, Trial, Verdict, run_trial
+from accelemu.tools.run.experiment import Experiment
 
-_BATCH = 4
+_TOO_FEW_TO_SHARE = 4
 
 
 def search(
-    subject: Subject, space: Space, seeds: range, jobs: int
+    subject: Experiment, space: Space, seeds: range, jobs: int | None, cluster: str | None
 ) -> Generator[Verdict, None, None]:
     """The verdict on each seed. Close it to stop early."""
-    batches = (seeds[at : at + _BATCH] for at in range(0, len(seeds), _BATCH))
-    work = functools.partial(_run_batch, subject, space)
-    if jobs == 1 or len(seeds) <= _BATCH:
-        for seed in seeds:
-            yield run_trial(subject, space.draw(seed))
-        return
-    pool = concurrent.futures.ProcessPoolExecutor(
-        jobs, multiprocessing.get_context("spawn"), _leave_ctrl_c_to_the_parent
-    )
-    try:
-        ahead = itertools.islice(batches, 4 * jobs)
-        running = collections.deque(pool.submit(work, batch) for batch in ahead)
-        while running:
-            running.extend(pool.submit(work, batch) for batch in itertools.islice(batches, 1))
-            yield from running.popleft().result()
-    finally:
-        workers = list(pool._processes.values())
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in workers:  # They may be deep in trials that nobody wants any more.
-            worker.terminate()
+    work, trials = functools.partial(run_trial, subject), map(space.draw, seeds)
+    jobs = 1 if len(seeds) <= _TOO_FEW_TO_SHARE else jobs
+    with contextlib.closing(workers.in_order(work, trials, jobs, cluster)) as verdicts:
+        for seed, verdict in zip(seeds, verdicts, strict=True):
+            if isinstance(verdict, workers.Died):
+                verdict = Verdict(space.draw(seed), verdict.MESSAGE, DIED)
+            yield verdict
 
 
-def shrink(subject: Subject, failure: Verdict) -> Verdict:
+def shrink(subject: Experiment, failure: Verdict) -> Verdict:
     """The same failure, with perturbations of which no single one can be left out."""
 
     def attempt(seed: int, perturbations: tuple[str, ...]) -> bool:
@@ -67,11 +52,3 @@ def shrink(subject: Subject, failure: Verdict) -> Verdict:
     if seed and attempt(0, failure.trial.perturbations):
         return shrink(subject, failure)
     return failure
-
-
-def _run_batch(subject: Subject, space: Space, seeds: range) -> list[Verdict]:
-    return [run_trial(subject, space.draw(seed)) for seed in seeds]
-
-
-def _leave_ctrl_c_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)

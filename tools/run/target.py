@@ -23,10 +23,11 @@ def load_body(
     parameters: Mapping[str, str],
     inputs: Collection[str] = (),
     outputs: Collection[str] = (),
+    source: bytes | None = None,
 ) -> Iterator[Body]:
     """`inputs` and `outputs` are the names of the arrays that it will be given and asked for."""
     if target.lower().endswith(".py"):
-        with load_script(Path(target)) as main:
+        with load_script(Path(target), source) as main:
             arguments = bind_parameters(main, parameters, target, inputs)
 
             async def body(request: Request) -> Outcome:
