@@ -12,6 +12,38 @@ from accelemu.umd.ops.rows import LOWEST
 
 
 @tl.kernel
+def attend(
+    q: Any, k: Any, v: Any, mask: Any, row: Any, scale: Any, causal: Any, BM: Any, BN: Any
+) -> Any:
+    """One head's result for `BM` queries from `row` on. A mask of one row serves every query."""
+    (queries, size), keys = q.shape, k.shape[0]
+    block = tl.load(q, (row, 0), (BM, size))
+    top, total = tl.full((BM, 1), LOWEST, tl.float32), tl.zeros((BM, 1), tl.float32)
+    result = tl.zeros((BM, v.shape[1]), tl.float32)
+    seen = keys - queries + row + 1  # By the block's first query, if causal.
+    for at in range(0, min(seen + BM - 1, keys) if causal else keys, BN):
+        scores = tl.dot(block, tl.load(k, (at, 0), (BN, size)).T) * scale
+        if mask is not None:
+            if mask.shape[0] == 1:
+                scores = scores + tl.load(mask, (0, at), (1, BN))
+            else:
+                scores = scores + tl.load(mask, (row, at), (BM, BN))
+        if causal:
+            if at + BN > seen:
+                allowed = tl.arange(BN) + at < tl.arange(BM).T + seen
+                scores = tl.where(allowed, scores, -math.inf)
+        elif keys % BN and at + BN > keys:
+            scores = tl.where(tl.arange(BN) < keys - at, scores, -math.inf)
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        powers, fade = tl.exp(scores - new_top), tl.exp(top - new_top)
+        values = tl.load(v, (at, 0), (BN, v.shape[1]))
+        total = total * fade + tl.sum(powers, 1)
+        result = result * fade + tl.dot(powers.to(v.dtype), values)
+        top = new_top
+    return result * (1 / total)
+
+
+@tl.kernel
 def attention_kernel(
     o: Any,
     q: Any,
@@ -23,31 +55,11 @@ def attention_kernel(
     BM: int = tl.auto,
     BN: int = tl.auto,
 ) -> None:
-    heads, queries, size = q.shape
-    keys = k.shape[1]
+    heads, queries, _ = q.shape
     head, i = tl.grid(heads, tl.cdiv(queries, BM))
     kv_head, row = head // (heads // k.shape[0]), i * BM
-    block = tl.load(q[head], (row, 0), (BM, size))
-    top, total = tl.full((BM, 1), LOWEST, tl.float32), tl.zeros((BM, 1), tl.float32)
-    result = tl.zeros((BM, v.shape[2]), tl.float32)
-    seen = keys - queries + row + 1  # By the block's first query, if causal.
-    for at in range(0, min(seen + BM - 1, keys) if causal else keys, BN):
-        scores = tl.dot(block, tl.load(k[kv_head], (at, 0), (BN, size)).T) * scale
-        if mask is not None:
-            scores = scores + tl.load(mask, (row, at), (BM, BN))
-        if causal:
-            if at + BN > seen:
-                allowed = tl.arange(BN) + at < tl.arange(BM).T + seen
-                scores = tl.where(allowed, scores, -math.inf)
-        elif keys % BN and at + BN > keys:
-            scores = scores + tl.where(tl.arange(BN) + at < keys, 0.0, -math.inf)
-        new_top = tl.maximum(top, tl.max(scores, 1))
-        powers, fade = tl.exp(scores - new_top), tl.exp(top - new_top)
-        values = tl.load(v[kv_head], (at, 0), (BN, v.shape[2]))
-        total = total * fade + tl.sum(powers, 1)
-        result = result * fade + tl.dot(powers.to(v.dtype), values)
-        top = new_top
-    tl.store(o[head], (row, 0), result * (1 / total))
+    result = attend(q[head], k[kv_head], v[kv_head], mask, row, scale, causal, BM, BN)
+    tl.store(o[head], (row, 0), result)
 
 
 def attention(
