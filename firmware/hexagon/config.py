@@ -57,6 +57,14 @@ class HvxConfig(Section):
     int8_macs_per_cycle: float = figure(low=_TINY)
     ddr_gbps: float = figure(low=_TINY)
     """One thread's loads and stores, through the cache."""
+    retile_cycles: float = figure(high=1e6, default=0.0)
+    """What a vector costs on top if it changes layout, as between rows and HMX's tiles."""
+    reduce_cycles: float = figure(high=1e6, default=0.0)
+    """Folding the lanes of a vector into one, at the end of each row of a reduction."""
+    q8_0_ratio: float = figure(low=_TINY, high=100, default=1.0)
+    """The cost of expanding Q8_0, beside `dequantise_cycles` for Q4_0."""
+    contention: float = figure(high=1, default=0.0)
+    """How much each other running thread stretches a loop, by taking issue slots (TIME-3)."""
 
 
 @attrs.frozen
@@ -93,6 +101,8 @@ class CacheConfig(Section):
     gbps: float = figure(low=_TINY)
     """All traffic between the cache and DDR."""
     flush_bytes_per_cycle: float = figure(low=_TINY)
+    write_allocate: bool = figure(default=False)
+    """Whether a store first reads its line, so that long runs of them move twice their size."""
 
 
 @attrs.frozen

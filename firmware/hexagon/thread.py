@@ -45,7 +45,10 @@ class HvxThread(Thread):
         operation = bind(command, context.memory)
         if context.probe:
             context.probe.run(self, operation, cached=True)
-        await context.work(context.units.run_hvx(self.index, operation, self.origin()))
+        rivals, room = context.work_queue.workers, context.cache.room
+        await context.work(
+            context.units.run_hvx(self.index, operation, self.origin(), rivals, room)
+        )
         context.complete(operation, context.cache)
 
     async def flush_cache(self, address: int = 0, size: int = 0) -> None:

@@ -3,6 +3,9 @@
 An operation takes the longest of its arithmetic and of its traffic through each pool that it uses.
 That is what lets HMX slow HVX's reads of VTCM (TIME-1) but hardly its exponentials, and makes more
 DMA rings add nothing once DDR is full (TIME-2).
+
+HVX threads also share issue slots (TIME-3). A loop of one packet a vector, which is measured to
+scale with the threads, escapes that; whatever a loop costs beyond it is stretched.
 """
 
 import functools
@@ -11,6 +14,7 @@ from collections.abc import Awaitable
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.bandwidth import Pool, gbps
 from accelemu.firmware.engines.engine import Demand, Engine, Origin
+from accelemu.firmware.engines.memory import OFFSET_MASK
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.hexagon import config
 from accelemu.firmware.profile import Profile
@@ -18,6 +22,7 @@ from accelemu.firmware.sim import Simulator
 from accelemu.uapi.clock import NS, US
 from accelemu.uapi.cmd.packets import (
     DIVISIONS,
+    REDUCTIONS,
     TRANSCENDENTAL,
     Copy,
     Gather,
@@ -38,6 +43,7 @@ from accelemu.uapi.cmd.tiles import (
 _VECTOR_BYTES = 128
 _HMX_TYPES = {(DType.F16, DType.F16, DType.F16), (DType.U8, DType.I8, DType.I32)}
 _HMX_LAYOUTS = {"dst": Layout.HMX, "a": Layout.HMX, "b": Layout.HMX_WEIGHT}
+_MATRIX_LAYOUTS = frozenset(Layout) - {Layout.PER_ROW, Layout.PER_COLUMN, Layout.HMX_DIAGONAL}
 
 
 def ddr_pool(sim: Simulator, profile: Profile) -> Pool:
@@ -87,18 +93,25 @@ class Units:
         finally:
             self._vtcm_reads.throttle(1.0)
 
-    def run_hvx(self, thread: int, operation: Operation, origin: Origin) -> Awaitable[None]:
+    def run_hvx(
+        self, thread: int, operation: Operation, origin: Origin, rivals: int, room: int
+    ) -> Awaitable[None]:
+        """`rivals` other threads are running, and `room` bytes of the cache are not dirty."""
         command = operation.command
         if command.__class__ is Vector:
             op, (_, dst, dst_layout, _), rows, columns, (_, source, layout, _), _, _, _ = command
-            compute = self._vector_time(op, rows * columns, dst, source, dst_layout == layout)
+            compute = self._vector_time(op, rows, columns, dst, dst_layout, source, layout, rivals)
         else:
-            compute = self._other_time(command)
+            compute = self._other_time(command, rivals)
         demands: list[Demand] = []
         if operation.scratch_bytes > compute * self._slowest_vtcm_rate:
             demands.append((self._vtcm_reads, operation.scratch_bytes, self._vtcm_rate))
         if size := operation.ddr_bytes:
-            demands += [(self._cache, size, self._hvx_rate), (self._ddr, size, self._hvx_rate)]
+            traffic, output = size, operation.output
+            if self.cache_config.write_allocate and output.address <= OFFSET_MASK:
+                traffic += max(output.size - room // (rivals + 1), 0)  # The lines that it evicts.
+            rate = self._hvx_rate * traffic / size
+            demands += [(self._cache, traffic, rate), (self._ddr, traffic, rate)]
         return self.hvx[thread].occupy(operation, origin, compute, demands, self._hvx_latency)
 
     def run_dma(
@@ -117,20 +130,36 @@ class Units:
         latency = round(descriptors * dma.start_ns * NS)
         return self.dma[thread].occupy(operation, origin, round(least), demands, latency)
 
-    def _time_vector(self, op: int, elements: int, dst: int, source: int, same_layout: bool) -> int:
+    def _time_vector(
+        self,
+        op: int,
+        rows: int,
+        columns: int,
+        dst: int,
+        dst_layout: int,
+        source: int,
+        layout: int,
+        rivals: int,
+    ) -> int:
         hvx = self.hvx_config
-        if source in (DType.Q4_0, DType.Q8_0):
-            each = hvx.dequantise_cycles
-        elif op == VectorOp.MOVE and not (source == dst and same_layout):
-            each = hvx.convert_cycles
-        elif op in TRANSCENDENTAL:
-            each = hvx.exp_cycles
+        if source in (DType.Q4_0, DType.Q8_0):  # Their layout is made for this, and costs nothing.
+            each = hvx.dequantise_cycles * (hvx.q8_0_ratio if source == DType.Q8_0 else 1)
         else:
-            each = hvx.divide_cycles if op in DIVISIONS else hvx.alu_cycles
+            if op == VectorOp.MOVE and (source, layout) != (dst, dst_layout):
+                each = hvx.convert_cycles
+            elif op in TRANSCENDENTAL:
+                each = hvx.exp_cycles
+            else:
+                each = hvx.divide_cycles if op in DIVISIONS else hvx.alu_cycles
+            if source and layout != dst_layout and {layout, dst_layout} <= _MATRIX_LAYOUTS:
+                each += hvx.retile_cycles * (op not in REDUCTIONS)
         width = max(ITEM_BYTES.get(source, 1), ITEM_BYTES.get(dst, 1))
-        return round(-(-elements * width // _VECTOR_BYTES) * each * self.cycle)
+        vectors = -(-rows * columns * width // _VECTOR_BYTES)
+        cycles = vectors * each + rows * hvx.reduce_cycles * (op in REDUCTIONS)
+        contended = max(cycles - vectors * hvx.alu_cycles, 0)
+        return round((cycles + contended * hvx.contention * rivals) * self.cycle)
 
-    def _other_time(self, command: Matmul | Copy | Gather) -> int:
+    def _other_time(self, command: Matmul | Copy | Gather, rivals: int) -> int:
         hvx = self.hvx_config
         if isinstance(command, Gather):
             _require_vtcm(command.table, "the table of a gather")
@@ -138,7 +167,7 @@ class Units:
         if isinstance(command, Matmul):
             floating = command.b.dtype in (DType.F32, DType.F16, DType.BF16)
             rate = hvx.fp16_macs_per_cycle if floating else hvx.int8_macs_per_cycle
-            cycles = command.m * command.n * command.k / rate
+            cycles = command.m * command.n * command.k / rate * (1 + hvx.contention * rivals)
         else:
             cycles = command.rows * -(-command.row_bytes // _VECTOR_BYTES) * hvx.alu_cycles
         return round(float(cycles) * self.cycle)

@@ -35,6 +35,11 @@ class WorkQueue:
         asleep = "" if self.awake else ", which nothing has woken (WORKQ-5)"
         return f"the subtasks of {names}{asleep}"
 
+    @property
+    def workers(self) -> int:
+        """How many have a subtask. The caller is not one, and spins until they finish."""
+        return len(self._posted)
+
     async def run_async(self, subtask: Subtask, count: int) -> bool:
         """Run `subtask` on `count` threads, and wait for all. False if the threads are too few."""
         context = self._context

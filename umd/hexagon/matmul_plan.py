@@ -60,7 +60,7 @@ class MatmulPlan:
 
     @property
     def on_hvx(self) -> bool:
-        return self.spec.m <= HVX_MAX_ROWS
+        return self.spec.m <= HVX_MAX_ROWS or not self.target.use_hmx
 
     @property
     def pipelined(self) -> bool:

@@ -32,6 +32,8 @@ class Target:
     """How much a kernel may use: all of VTCM, unless it runs beside others."""
     dma_field_bits: int = 24
     vtcm_base: int = VTCM
+    use_hmx: bool = True
+    """False leaves every matmul to HVX, however many rows it has."""
 
     @classmethod
     def of(cls, figures: Mapping[str, Any]) -> Self:

@@ -76,7 +76,7 @@ async def test_arithmetic_bound_work_loses_nothing_to_hmx(stream, recorder):
     assert recorder.span("hvx") * 2112 / 1e6 / 4096 == pytest.approx(20.4, rel=0.01)
 
 
-@pytest.mark.accelemu(timing_only=True)
+@pytest.mark.accelemu(timing_only=True, overrides={"ddr.contended_ratio": 0.9})
 @pytest.mark.parametrize(
     ("rings", "cached", "loaders", "measured"),
     [
@@ -90,7 +90,7 @@ async def test_arithmetic_bound_work_loses_nothing_to_hmx(stream, recorder):
     ],
 )
 async def test_ddr_is_one_pool(device, stream, recorder, rings, cached, loaders, measured):
-    """TIME-2"""
+    """TIME-2, on the phone whose memory lost a tenth under contention."""
     cb, size = HexagonBuilder(), 4 * MIB
     with cb.fork(max(rings, loaders)) as thread:
         with cb.when(thread < rings):
@@ -110,3 +110,23 @@ async def test_short_rows_cost_20_cycles_each(device, stream, recorder):
     cb.dma_push(Copy(VTCM, cb.arg(0), 4, 50_000, src_stride=8))
     await stream.run(cb, await device.buffer(MIB))
     assert recorder.span() * 2112 / 1e6 / 50_000 == pytest.approx(20, rel=0.01)
+
+
+@pytest.mark.accelemu(timing_only=True)
+async def test_threads_share_issue_slots(stream, recorder):
+    """TIME-3: six take half as long again as one over all but the first packet of a vector."""
+    cb, data = HexagonBuilder(), Tile(VTCM, DType.F16)
+    with cb.fork(6):
+        cb.run(Vector(VectorOp.EXP, data, 4096, 64, data))
+    await stream.run(cb)
+    assert recorder.span("hvx") * 2112 / 1e6 / 4096 == pytest.approx(2 + 18.4 * 1.5, rel=0.01)
+
+
+@pytest.mark.accelemu(timing_only=True)
+@pytest.mark.parametrize(("size", "moved"), [(MIB, MIB), (8 * MIB, 15 * MIB)])
+async def test_stores_read_their_lines_and_evict_others(device, stream, recorder, size, moved):
+    cb = HexagonBuilder()
+    with cb.fork(4) as thread:
+        cb.run(Copy(cb.arg(0) + thread * (size // 4), VTCM, size // 4))
+    await stream.run(cb, await device.buffer(size))
+    assert gbps(moved, recorder.span("hvx")) == pytest.approx(37.61, rel=0.02)
