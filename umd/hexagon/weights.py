@@ -30,7 +30,12 @@ def pack_weights(matrix: Array, dtype: DType) -> Bytes:
     """A K x N matrix, of whole tiles, as the kernels fetch it: each 32 columns are contiguous."""
     if dtype in NUMPY_TYPES:
         return np.ascontiguousarray(matrix.astype(NUMPY_TYPES[dtype]).T).view(np.uint8).ravel()
-    levels, scales = quantise(matrix, dtype)
+    return pack_tiles(*quantise(matrix, dtype), dtype)
+
+
+def pack_tiles(levels: Array, scales: Array, dtype: DType) -> Bytes:
+    """The results of `quantise`, for a multiple of 32 columns."""
+    levels, scales = np.ascontiguousarray(levels), np.ascontiguousarray(scales)
     # [N tile][K tile][pair of k][n][k in the pair] (QUANT-3, QUANT-4)
     pairs = levels.reshape(len(levels), TILE // 2, 2, -1, TILE).transpose(3, 0, 1, 4, 2)
     if dtype == DType.Q4_0:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from accelemu.uapi.cmd.tiles import TILE, VTCM, DType, Layout
 from accelemu.umd.compiler.backends.base import Backend
+from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.compiler.backends.hexagon.emitter import HexagonEmitter
 from accelemu.umd.compiler.backends.hexagon.offset_int8 import keep_integers_on_hvx, offset_int8
 from accelemu.umd.compiler.backends.hexagon.overlap_hmx import overlap_hmx
@@ -42,6 +43,7 @@ class HexagonBackend(Backend):
         cycles_per_ns = figures["dsp.clock_mhz"] / 1000
         self.fork_bytes = int(fork_ns * cycles_per_ns / figures["hvx.alu_cycles"] * VECTOR_BYTES)
         """What one thread gets through in the time that a fork and a join take."""
+        self.library = library.target_of(figures)
         vtcm = Memory("VTCM", VTCM, figures["vtcm.bytes"], REGION_ALIGNMENT)
         scopes = {
             "vtcm": Scope(vtcm, fill_pipe="hvx"),

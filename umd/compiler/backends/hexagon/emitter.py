@@ -14,6 +14,7 @@ from accelemu.uapi.cmd.tiles import TILE, VTCM
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import maximum
 from accelemu.umd.compiler.backends.counting import CountingEmitter
+from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.ir import walk
@@ -45,6 +46,13 @@ class HexagonEmitter(CountingEmitter[HexagonBuilder]):
         )
         super().run()
         self.barrier("")
+
+    def extension(self, op: Op) -> None:
+        if op.name == library.MATMUL and self._backend.library:
+            self.barrier("")
+            library.emit(self, op, self._backend.library)
+        else:
+            super().extension(op)
 
     # Queues.
 
