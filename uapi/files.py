@@ -53,3 +53,9 @@ def replace_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         if not special:
             partial.unlink(missing_ok=True)
+
+
+def cache_folder() -> Path:
+    """For what can be made again. It may not exist yet."""
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "accelemu")

@@ -41,13 +41,13 @@ class SchedModule:
 
     def set_policy(self, policy: PolicyChoice) -> None:
         """Put every ring, present and future, under `policy`, whatever its profile says."""
-        _instantiate(policy)  # A bad choice must fail now, even with no ring yet.
+        instantiate_policy(policy)  # A bad choice must fail now, even with no ring yet.
         self._override = policy
         for scheduler in self.schedulers:
-            scheduler.set_policy(_instantiate(policy))
+            scheduler.set_policy(instantiate_policy(policy))
 
     def make_policy(self, default: str) -> Policy:
-        return _instantiate(self._override or default)
+        return instantiate_policy(self._override or default)
 
     def describe(self, device: str | None = None) -> list[str]:
         """The queues of one device's schedulers, or of all."""
@@ -55,7 +55,7 @@ class SchedModule:
         return [line for scheduler in chosen for line in dump.describe(scheduler)]
 
 
-def _instantiate(choice: PolicyChoice) -> Policy:
+def instantiate_policy(choice: PolicyChoice) -> Policy:
     if isinstance(choice, str):
         if choice not in POLICIES:
             raise InputError(f"unknown policy '{choice}'; {did_you_mean(choice, POLICIES)}")

@@ -21,6 +21,7 @@ COMMANDS = {
     "top": "Watch the clients, partitions and engines of a served machine.",
     "xclbin": "Package an XDNA program for XRT.",
     "explore": "Search schedules and faults for a run of a script that fails.",
+    "sweep": "Run a workload over a grid of figures, parameters, policies and seeds.",
     "conform": "Hold a driver to Linux's behaviour.",
     "bench": "Measure the emulator's own speed and memory against its targets.",
 }

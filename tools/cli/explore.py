@@ -55,7 +55,7 @@ class _Tally:
     help="Of CPU time, for one seed.",
 )
 @options.pairs_option("-p", "parameters", "KEY=VALUE", "A parameter of the script's main.")
-@click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
+@options.timing_only_option
 @options.check_option
 @options.fault_option
 @options.device_option

@@ -43,6 +43,9 @@ fault_option = click.option(
 check_option = click.option(
     "--check", is_flag=True, help="Report races and other misuse, whatever the timing."
 )
+timing_only_option = click.option(
+    "--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same."
+)
 jobs_option = click.option(
     "--jobs", "-j", type=click.IntRange(1), metavar="N", help="Processes.  [default: all cores]"
 )

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.files import cache_folder
 
 SOURCES = Path(__file__).with_name("csrc")
 # glibc declares some arguments never null that a program may still pass as null, for EFAULT.
@@ -38,7 +39,7 @@ def preload_library(scratch: Path) -> Path:
     )
     for source in sorted(SOURCES.iterdir()):
         digest.update(source.read_bytes())
-    cached = _cache_folder() / f"preload-{digest.hexdigest()[:16]}.so"
+    cached = cache_folder() / f"preload-{digest.hexdigest()[:16]}.so"
     library = scratch / "preload.so"
     try:
         shutil.copyfile(cached, library)
@@ -50,11 +51,6 @@ def preload_library(scratch: Path) -> Path:
         if not any(separator in str(path) for separator in " :"):
             return path
     raise InputError(f"{scratch}: LD_PRELOAD cannot hold a space or a colon: set another $TMPDIR")
-
-
-def _cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "accelemu")
 
 
 def _build(library: Path) -> None:
