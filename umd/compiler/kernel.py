@@ -87,6 +87,11 @@ class Kernel:
         """The program for such arguments, compiled at first use and then kept."""
         return self._program(self._call(device, args, keywords))
 
+    def _specialise(self, device: Device, /, *args: Any, **keywords: Any) -> tuple[Program, Any]:
+        """For graphs: the program, and those of the arguments that it takes."""
+        call = self._call(device, args, keywords)
+        return self._program(call), call.args
+
     async def run(self, device: Device, /, *args: Any, **keywords: Any) -> None:
         """Compile if need be, run, and wait. Arrays that it stores to are filled in."""
         call = self._call(device, args, keywords)

@@ -36,8 +36,14 @@ class _Cut(NamedTuple):
 
 
 class HexagonEmitter(CountingEmitter[HexagonBuilder]):
-    def __init__(self, backend: "HexagonBackend", function: Function, launch: Launch) -> None:
-        super().__init__(HexagonBuilder(), function, backend.target, launch, backend.depths)
+    def __init__(
+        self,
+        backend: "HexagonBackend",
+        function: Function,
+        launch: Launch,
+        cb: HexagonBuilder | None = None,
+    ) -> None:
+        super().__init__(cb or HexagonBuilder(), function, backend.target, launch, backend.depths)
         self._backend = backend
 
     def run(self) -> None:
