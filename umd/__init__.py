@@ -7,6 +7,7 @@ the names exported here. Everything else is internal.
 from accelemu.uapi.cmd.packets import Copy, Gather, Matmul, Signal, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import VTCM, DType, Layout, Tile
 from accelemu.umd.cmd.builder import CommandBuilder
+from accelemu.umd.cmd.gpu import GpuBuilder
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import maximum, minimum
 from accelemu.umd.device import Device
@@ -27,6 +28,7 @@ __all__ = [
     "Device",
     "Event",
     "Gather",
+    "GpuBuilder",
     "HexagonBuilder",
     "JobError",
     "Layout",

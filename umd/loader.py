@@ -9,10 +9,18 @@ from accelemu.umd.ascend.device import AscendDevice
 from accelemu.umd.device import Device
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.native.device import NativeDevice, describe
+from accelemu.umd.native.plain import GenericDevice, GpuDevice
 from accelemu.umd.qaic import QaicDevice
+from accelemu.umd.systolic import SystolicDevice
 from accelemu.umd.xdna import XdnaDevice
 
-_NATIVE_FAMILIES: dict[str, type[NativeDevice]] = {"hexagon": HexagonDevice, "ascend": AscendDevice}
+_NATIVE_FAMILIES: dict[str, type[NativeDevice]] = {
+    "hexagon": HexagonDevice,
+    "ascend": AscendDevice,
+    "generic": GenericDevice,
+    "gpu": GpuDevice,
+    "systolic": SystolicDevice,
+}
 
 
 async def _open_native(process: Syscalls, fd: int) -> Device:

@@ -94,14 +94,27 @@ class ControlContext:
 
     async def run_batch(self, program: "list[Instruction]", job: Job) -> None:
         self.take_steps(job.blocks)
-        args = [arg - 2**64 if arg >= 2**63 else arg for arg in job.args]
         for block in range(job.blocks):
-            registers = [0] * _REGISTERS
-            registers[abi.ACCELEMU_REG_BLOCK] = block
-            registers[abi.ACCELEMU_REG_BLOCKS] = job.blocks
-            registers[_ARG0 : _ARG0 + len(args)] = args
             self.thread.label = ""
-            await self.thread.execute(program, registers)
+            await self.thread.execute(program, self.first_registers(job, block))
+
+    @staticmethod
+    def first_registers(job: Job, block: int) -> list[int]:
+        registers = [0] * _REGISTERS
+        registers[abi.ACCELEMU_REG_BLOCK] = block
+        registers[abi.ACCELEMU_REG_BLOCKS] = job.blocks
+        for number, arg in enumerate(job.args, _ARG0):
+            registers[number] = arg - 2**64 if arg >= 2**63 else arg
+        return registers
+
+    def retire(self, thread: str) -> None:
+        """The RETIRE packet. The fence then stands for what `thread` has done or waited for."""
+        if self._control is None:
+            raise Fault("this device has no such packet")
+        if (job := self.slot.retire()) is not None:
+            self.job = job
+            if self.probe:
+                self.probe.retired(thread, job)
 
     def explain(self) -> list[str]:
         tasks = [self._control, *self._workers]

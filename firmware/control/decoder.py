@@ -11,7 +11,7 @@ from typing import Any
 
 from accelemu.firmware.control.scalar import Operands, compile_step
 from accelemu.firmware.core import Fault
-from accelemu.uapi.cmd import aie, ascend, packets  # noqa: F401 (importing registers packets)
+from accelemu.uapi.cmd import aie, ascend, gpu, packets  # noqa: F401 (importing registers packets)
 from accelemu.uapi.cmd.encoding import HEADER, fields
 from accelemu.uapi.cmd.packets import COMMANDS, OPCODES, Packet
 from accelemu.uapi.structs import abi

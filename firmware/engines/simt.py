@@ -1,18 +1,36 @@
 """SIMT execution: threads in warps on a few schedulers, which reach memory a line at a time.
 
-Lanes are numpy arrays and not tasks. The shared operations compute a whole tile, and this module
-says what that tile costs. No cost depends on a value, so a timing-only run gives the same times.
+The GPU's compute units and Ascend 950's vector cores both take their costs from here. Lanes are
+numpy arrays and not tasks. The shared operations compute a whole tile, and this module says what
+that tile costs. That depends on no value, so a timing-only run gives the same times.
 """
 
 from typing import ClassVar
 
 import attrs
 import numpy as np
+import numpy.typing as npt
 
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.profile import Section, figure
+from accelemu.uapi.cmd.packets import DIVISIONS, TRANSCENDENTAL, Copy, Gather, Vector
 
 _MAX_REGISTERS = 127
+_SLOW = TRANSCENDENTAL | DIVISIONS
+_SLOW_INSTRUCTIONS = 4
+_WORD = 4
+
+
+def instructions_of(op: int) -> int:
+    """What one element of a vector operation takes. Special functions run at a quarter rate."""
+    return _SLOW_INSTRUCTIONS if op in _SLOW else 1
+
+
+def work_of(command: Copy | Gather | Vector) -> tuple[int, int]:
+    """The elements that threads share out, and the instructions for each."""
+    if isinstance(command, Vector):
+        return command.rows * command.columns, instructions_of(command.op)
+    return command.rows * -(-command.row_bytes // _WORD), 1
 
 
 @attrs.frozen
@@ -46,9 +64,23 @@ class SimtConfig(Section):
     def fetched(self, region: Region) -> int:
         """The bytes of the lines that hold `region`."""
         line = self.line_bytes
+        if region.stride % line == 0 or region.rows == 1:  # Then every row lies alike.
+            each = (region.address % line + region.row_bytes - 1) // line + 1
+            shared = (region.rows - 1) * (region.stride == (each - 1) * line)
+            return (region.rows * each - shared) * line
         starts = region.address + np.arange(region.rows) * region.stride
         firsts, lasts = starts // line, (starts + region.row_bytes - 1) // line
         return int((lasts - firsts + 1).sum() - (firsts[1:] == lasts[:-1]).sum()) * line
+
+    def coalesced(self, addresses: npt.NDArray[np.int64], size: int) -> int:
+        """The bytes of the lines that one warp touches, with `size` bytes at each address."""
+        line = self.line_bytes
+        firsts, lasts = addresses // line, (addresses + (size - 1)) // line
+        return len({*firsts.tolist(), *lasts.tolist()}) * line
+
+    def bank_turns(self, addresses: npt.NDArray[np.int64]) -> int:
+        """Local memory has a bank for each lane, and a bank gives one word at a time."""
+        return int(np.bincount(np.unique(addresses // _WORD) % self.warp).max())
 
     def gathered(self, table: Region, rows: int, cache_bytes: int) -> int:
         """The bytes fetched for rows at unknown places. A table that fits is fetched only once."""

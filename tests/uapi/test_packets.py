@@ -3,7 +3,7 @@
 import pytest
 
 from accelemu.uapi import abi
-from accelemu.uapi.cmd import aie, ascend, packets, tiles  # noqa: F401 (they register packets)
+from accelemu.uapi.cmd import aie, ascend, gpu, packets, tiles  # noqa: F401 (they add packets)
 from accelemu.uapi.cmd.encoding import HEADER, fields
 from accelemu.uapi.structs import constants, ffi, sizeof
 

@@ -26,6 +26,8 @@ SCRATCHPADS = {
     "aic100": "vtcm.bytes",
     "ascend-a2": "buffers.ub_bytes",
     "ascend-950": "buffers.ub_bytes",
+    "gpu": "simt.register_file_bytes",
+    "generic": "engines.scratchpad_bytes",
 }
 
 

@@ -1,8 +1,10 @@
 """PlanMemory: an address for every buffer, from its lifetime.
 
 Buffers that share bytes must take turns, which costs overlap. So it shares as little as it can, and
-tries in order: no sharing; within one pipe; among single buffers; among any; and last, results
-written over the operands that die with them. It does not spill: what does not fit is an error.
+tries in order: no sharing; within one pipe; between different loops; among single buffers; among
+any; and last, results written over the operands that die with them. It does not spill: what does
+not fit is an error.
+Where no commands overlap, sharing costs nothing, and it shares from the start.
 """
 
 from collections import defaultdict
@@ -35,6 +37,7 @@ _Sharing = Callable[[_Item, _Item], bool]
 _LEVELS: tuple[_Sharing, ...] = (
     lambda a, b: False,
     lambda a, b: len(a.pipes | b.pipes) == 1,
+    lambda a, b: len(a.pipes | b.pipes) == 1 or a.usage.loops[-1:] != b.usage.loops[-1:],
     lambda a, b: max(a.buffer.copies, b.buffer.copies) <= 1,
     lambda a, b: True,
 )
@@ -42,8 +45,10 @@ _LEVELS: tuple[_Sharing, ...] = (
 
 def plan_memory(function: Function, context: Context) -> None:
     walk.drop_unused_buffers(function)
-    for memory in _items(function, context.target):
-        while not _assign(function, memory, items := _items(function, context.target)[memory]):
+    target = context.target
+    levels = _LEVELS[-1:] if all(pipe.blocking for pipe in target.pipes.values()) else _LEVELS
+    for memory in _items(function, target):
+        while not _assign(function, memory, items := _items(function, target)[memory], levels):
             if not _overwrite_operands(function, items):
                 raise _overflow(function, memory, items, reuse=True)
 
@@ -83,7 +88,7 @@ def _items(function: Function, target: Target) -> dict[Memory, list[_Item]]:
 
 
 def _assign(
-    function: Function, memory: Memory, items: list[_Item], levels: tuple[_Sharing, ...] = _LEVELS
+    function: Function, memory: Memory, items: list[_Item], levels: tuple[_Sharing, ...]
 ) -> bool:
     _check_given(memory, [item for item in items if item.buffer.address is not None])
     for level in levels:
