@@ -62,6 +62,13 @@ class Buffer:
         made = f", made at {self._line}" if self._line else ""
         return f"{self.mapped_bytes / 2**20:,.1f} MiB at {self.address:#x}{made}: held by {holders}"
 
+    async def export(self) -> int:
+        """A new dma-buf descriptor for this memory, for another device's `import_buffer`."""
+        if self._array is None:
+            raise InputError("the buffer has been freed")
+        request = abi.DRM_IOCTL_PRIME_HANDLE_TO_FD
+        return int((await self.device.ioctl(request, handle=self.handle, flags=os.O_RDWR)).fd)
+
     async def unmap(self) -> None:
         """Drop the host's mapping. The device keeps its own, and its addresses, until `free`."""
         await self.device.process.clock.sleep(0)
@@ -108,10 +115,8 @@ class Buffer:
         """Clean or invalidate the CPU's cache, for a device that does not snoop it."""
         if self._array is None:
             return
-        process = self.device.process
-        request = abi.DRM_IOCTL_PRIME_HANDLE_TO_FD
-        exported = await self.device.ioctl(request, handle=self.handle, flags=os.O_RDWR)
+        process, fd = self.device.process, await self.export()
         edge = abi.DMA_BUF_SYNC_END if for_device else abi.DMA_BUF_SYNC_START
         sync = abi.dma_buf_sync(flags=edge | abi.DMA_BUF_SYNC_RW)
-        await process.ioctl(exported.fd, abi.DMA_BUF_IOCTL_SYNC, sync)
-        await process.close(exported.fd)
+        await process.ioctl(fd, abi.DMA_BUF_IOCTL_SYNC, sync)
+        await process.close(fd)

@@ -6,6 +6,7 @@ shared state, so their order comes from the seed and not from Trio's shuffle.
 
 import json
 import math
+import os
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, SupportsBytes
 
@@ -57,6 +58,16 @@ async def describe(process: Syscalls, fd: int) -> Description:
     )
 
 
+def _measure(
+    shape: int | tuple[int, ...], dtype: npt.DTypeLike
+) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """A buffer's shape and type, checked, and its size in whole pages."""
+    shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
+    if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
+        raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
+    return shape, dtype, max(-(-math.prod(shape) * dtype.itemsize // PAGE_SIZE), 1) * PAGE_SIZE
+
+
 class NativeDevice(Device):
     def __init__(self, process: Syscalls, fd: int, description: Description, vm: int) -> None:
         super().__init__(process, fd, description.name)
@@ -95,10 +106,7 @@ class NativeDevice(Device):
     async def _allocate(
         self, shape: int | tuple[int, ...], dtype: npt.DTypeLike, *, charged: bool
     ) -> Buffer:
-        shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
-        if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
-            raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
-        size = max(-(-math.prod(shape) * dtype.itemsize // PAGE_SIZE), 1) * PAGE_SIZE
+        shape, dtype, size = _measure(shape, dtype)
         await self.process.clock.sleep(0)
         address = self.addresses.allocate(size, charged=charged)
         if address is None:
@@ -112,6 +120,28 @@ class NativeDevice(Device):
         await self.bind(bo_handle=handle, va=address, size=size)
         offset = (await self.ioctl(abi.DRM_IOCTL_ACCELEMU_BO_MMAP_OFFSET, handle=handle)).offset
         mapping = await self.process.mmap(self.fd, size, offset)
+        self.buffers[handle] = Buffer(self, handle, address, mapping, shape, dtype)
+        return self.buffers[handle]
+
+    async def import_buffer(
+        self, fd: int, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.uint8
+    ) -> Buffer:
+        """The memory of a dma-buf, with no copy. The caller may close `fd` afterwards."""
+        shape, dtype, size = _measure(shape, dtype)
+        handle = (await self.ioctl(abi.DRM_IOCTL_PRIME_FD_TO_HANDLE, fd=fd)).handle
+        if handle in self.buffers:
+            raise InputError(f"this open device already has the buffer of descriptor {fd}")
+        try:
+            if size > (whole := await self.process.lseek(fd, 0, os.SEEK_END)):
+                raise InputError(f"the dma-buf has {whole:,} bytes, too few for {shape} of {dtype}")
+            mapping = await self.process.mmap(fd, size)
+            if (address := self.addresses.allocate(size, charged=True)) is None:
+                await self.process.munmap(mapping)
+                raise InputError(self._explain_no_room(size))
+        except (InputError, OSError):
+            await self.ioctl(abi.DRM_IOCTL_GEM_CLOSE, handle=handle)
+            raise
+        await self.bind(bo_handle=handle, va=address, size=size)
         self.buffers[handle] = Buffer(self, handle, address, mapping, shape, dtype)
         return self.buffers[handle]
 

@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 4096
 """A launch beyond this many unfinished jobs first waits for half of them."""
 
+_READ: int = abi.DRM_ACCELEMU_BO_ACCESS_READ
+_WRITE: int = abi.DRM_ACCELEMU_BO_ACCESS_WRITE
+
 
 class Event(Point):
     """The end of one job. Pass it in another launch's `wait` to order that job after it."""
@@ -93,18 +96,21 @@ class Stream:
         *args: Buffer | int,
         wait: Sequence[Point] = (),
         signal: Sequence[Point] = (),
+        reads: Sequence[Buffer] = (),
+        writes: Sequence[Buffer] = (),
         blocks: int = 1,
         name: str = "",
     ) -> Event:
         """Queue a command buffer, with launch arguments, and return without waiting for it.
 
         It starts after this stream's earlier jobs and the events or points in `wait`, and runs
-        `blocks` times. `name` labels it in traces and errors.
+        `blocks` times. `name` labels it in traces and errors. The buffers in `reads` and `writes`
+        get implicit sync: the kernel orders the job against others, of any device, that name them.
         """
         device, clock = self.device, self.device.process.clock
         code = bytes(commands)
         buffers = [arg for arg in args if isinstance(arg, Buffer)]
-        self._check_launch(args, buffers, [*wait, *signal], blocks)
+        self._check_launch(args, [*buffers, *reads, *writes], [*wait, *signal], blocks)
         await clock.sleep(0)
         requested = clock.now
         if self.timeline.submitted - self.finished >= MAX_IN_FLIGHT:
@@ -124,8 +130,14 @@ class Stream:
                 arg.address if isinstance(arg, Buffer) else operator.index(arg) % 2**64
                 for arg in args
             ]
+        if reads or writes:
+            submit.bos = [
+                abi.drm_accelemu_bo_access(handle=buffer.handle, flags=flags)
+                for group, flags in ((reads, _READ), (writes, _WRITE))
+                for buffer in group
+            ]
         event = self._last = Event(self, self._last.value + 1 if self._last else 1, name, buffers)
-        for buffer in (program, *buffers):
+        for buffer in (program, *buffers, *reads, *writes):
             buffer.note_use(event)
         source = (code, user_line()) if device.process.trace.probe else None
         self._held.append(_Held(event, submit, tuple(wait), (event, *signal), requested, source))

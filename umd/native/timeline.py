@@ -1,10 +1,13 @@
 """Timelines: counters that jobs and the host raise, and that either can wait on."""
 
+import contextlib
 import errno
 import math
+from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+import trio
 
 from accelemu.uapi.clock import NS, SEC
 from accelemu.uapi.errors import InputError
@@ -41,6 +44,23 @@ class Timeline:
         """Reach `value` from the host."""
         await self.reach(self.at(value).value)
         await self.device.submit_ready()
+
+    async def import_fence(self, fd: int) -> "Point":
+        """The next point, which the fence of a sync file signals. The caller may close `fd`."""
+        async with _binary_syncobj(self.device) as binary:
+            flags = abi.DRM_SYNCOBJ_FD_TO_HANDLE_FLAGS_IMPORT_SYNC_FILE
+            request = abi.DRM_IOCTL_SYNCOBJ_FD_TO_HANDLE
+            await self.device.ioctl(request, handle=binary, fd=fd, flags=flags)
+            point = self.at(self.submitted + 1)
+            await self.device.ioctl(
+                abi.DRM_IOCTL_SYNCOBJ_TRANSFER,
+                src_handle=binary,
+                dst_handle=self.handle,
+                dst_point=point.value,
+            )
+            self.submitted = max(self.submitted, point.value)
+        await self.device.submit_ready()
+        return point
 
     async def reach(self, value: int) -> None:
         await self._call(abi.DRM_IOCTL_SYNCOBJ_TIMELINE_SIGNAL, np.array([value], np.uint64))
@@ -87,9 +107,35 @@ class Point:
         """Whether it has been reached, without blocking."""
         return await self.timeline.value() >= self.value
 
+    async def export(self) -> int:
+        """A new sync file that signals with it, for another device's `import_fence`."""
+        device = self.timeline.device
+        async with _binary_syncobj(device) as binary:
+            await device.ioctl(
+                abi.DRM_IOCTL_SYNCOBJ_TRANSFER,
+                src_handle=self.timeline.handle,
+                src_point=self.value,
+                dst_handle=binary,
+                flags=abi.DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT,
+            )
+            flags = abi.DRM_SYNCOBJ_HANDLE_TO_FD_FLAGS_EXPORT_SYNC_FILE
+            request = abi.DRM_IOCTL_SYNCOBJ_HANDLE_TO_FD
+            return int((await device.ioctl(request, handle=binary, flags=flags)).fd)
+
     def sync_op(self, direction: int) -> Struct:
         flags = abi.DRM_ACCELEMU_SYNC_OP_HANDLE_TYPE_TIMELINE_SYNCOBJ | direction
         op: Struct = abi.drm_accelemu_sync_op(
             flags=flags, handle=self.timeline.handle, timeline_value=self.value
         )
         return op
+
+
+@contextlib.asynccontextmanager
+async def _binary_syncobj(device: "NativeDevice") -> AsyncIterator[int]:
+    """Sync files go to and from timelines only by way of one."""
+    handle = (await device.ioctl(abi.DRM_IOCTL_SYNCOBJ_CREATE)).handle
+    try:
+        yield handle
+    finally:
+        with trio.CancelScope(shield=True):
+            await device.ioctl(abi.DRM_IOCTL_SYNCOBJ_DESTROY, handle=handle)
