@@ -22,7 +22,7 @@ from accelemu.tools.check.stops import Stop
 from accelemu.tools.families import family_of, sections_of
 from accelemu.tools.faults import Faults, arm, parse_faults
 from accelemu.tools.trace.export import record
-from accelemu.uapi.errors import InputError
+from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.trace.tracer import Sink
 from accelemu.umd import open_device
 
@@ -35,7 +35,7 @@ class Machine:
         self.sim = kernel.sim
         self.profiles = list(profiles)
         self.hardware: list[object] = []
-        """What each profile's family returned from `boot`."""
+        """For each device, what its family returned from `boot`."""
         self.timing_only = timing_only
         self._ops: dict[int, Op] = {}
         probe = kernel.trace.probe
@@ -47,7 +47,8 @@ class Machine:
         options = BootOptions(self.timing_only, self._ops, self._checker)
         for profile in self.profiles:
             booted = family_of(profile).boot(self.kernel, profile, options)
-            self.hardware.append(await booted if inspect.isawaitable(booted) else booted)
+            booted = await booted if inspect.isawaitable(booted) else booted
+            self.hardware += booted if isinstance(booted, list) else [booted]
 
     @property
     def now(self) -> int:
@@ -96,10 +97,20 @@ class Machine:
     def process(self, name: str = "client", *, privileged: bool = False) -> Process:
         return Process(self.kernel, name, privileged=privileged)
 
-    async def open_device(self, index: int = 0, *, process: Process | None = None) -> Any:
-        """The runtime's `Device` for one of `nodes`, opened by `process` or else by a new one."""
-        if not 0 <= index < len(self.nodes):
-            raise InputError(f"there is no device {index}: the machine has {len(self.nodes)}")
+    def index_of(self, device: int | str) -> int:
+        """The place in `nodes` of the first device with this name, such as `gpu` or `soc-isp`."""
+        names = [each.profile.name for each in self.kernel.devices]
+        if not isinstance(device, str):
+            if not 0 <= device < len(names):
+                raise InputError(f"there is no device {device}: the machine has {len(names)}")
+            return device
+        if device not in names:
+            raise InputError(f"there is no device '{device}'; {did_you_mean(device, names)}")
+        return names.index(device)
+
+    async def open_device(self, device: int | str = 0, *, process: Process | None = None) -> Any:
+        """The runtime's `Device`, by index or name, opened by `process` or else by a new one."""
+        index = self.index_of(device)
         if process is None:
             await self.sim.sleep(0)  # Tasks that start together must get their pids in one order.
             process = self.process()

@@ -19,7 +19,7 @@ class Family(Protocol):
     SECTIONS: Sequence[type[Section]]
 
     def boot(self, kernel: Kernel, profile: Profile, options: BootOptions) -> object:
-        """What this returns is kept in `Machine.hardware`."""
+        """What this returns is kept in `Machine.hardware`. A list stands for several devices."""
 
 
 def family_of(profile: Profile) -> Family:
