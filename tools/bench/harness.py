@@ -40,6 +40,10 @@ class Result:
         return self.value <= self.limit
 
 
+class Skipped(Exception):
+    """A benchmark cannot run here. The message says what it needs."""
+
+
 Benchmark: TypeAlias = Callable[[], Iterable[Result]]
 
 

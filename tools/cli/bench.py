@@ -3,7 +3,7 @@
 import attrs
 import click
 
-from accelemu.tools.bench.harness import find_benchmarks, run_isolated
+from accelemu.tools.bench.harness import Result, Skipped, find_benchmarks, run_isolated
 from accelemu.tools.cli.options import echo_json, json_option
 from accelemu.tools.text import progress, table
 from accelemu.uapi.errors import InputError, did_you_mean
@@ -27,20 +27,25 @@ def command(names: tuple[str, ...], list_only: bool, as_json: bool) -> None:
         about = {name: (benchmarks[name].__doc__ or "").partition("\n")[0] for name in chosen}
         echo_json(about) if as_json else click.echo(table((), list(about.items())))
         return
-    results = [
-        (name, result)
-        for name in progress(chosen, "bench")
-        for result in run_isolated(benchmarks[name])
-    ]
+    results: list[tuple[str, Result]] = []
+    skipped = {}
+    for name in progress(chosen, "bench"):
+        try:
+            results += [(name, result) for result in run_isolated(benchmarks[name])]
+        except Skipped as reason:
+            skipped[name] = str(reason)
     if as_json:
         records = [{"benchmark": name, **attrs.asdict(r), "met": r.met} for name, r in results]
-        echo_json({"results": records})
+        echo_json({"results": records, "skipped": skipped})
     else:
         rows = [
             (r.what, _number(r.value), _number(r.limit), r.unit, _verdict(r.met), r.detail)
             for _, r in results
         ]
-        click.echo(table(("", "measured", "at most", "", "", ""), rows, "<>>"))
+        if rows:
+            click.echo(table(("", "measured", "at most", "", "", ""), rows, "<>>"))
+        for name, why in skipped.items():
+            click.echo(f"{name} was skipped: {why}")
     if not all(result.met for _, result in results):
         raise SystemExit(1)
 
