@@ -23,6 +23,8 @@ Matrix: TypeAlias = npt.NDArray[Any]
 # these orders of the five axes give [tile row][row pair][row of the pair][tile column][column].
 _TILE_AXES = {Layout.HMX: (0, 2, 4, 1, 3), Layout.HMX_WEIGHT: (1, 2, 4, 0, 3)}
 _DIAGONAL = np.array([i // 2 * 2 * TILE + 2 * i + i % 2 for i in range(TILE)])
+_MANY = 8192
+"""Elements, from which several passes over an array cost less than numpy's own conversion."""
 _Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", TILE)])
 assert _Q8_0_BLOCK.itemsize == Q8_0_BLOCK_BYTES
 
@@ -47,8 +49,8 @@ def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
 def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
     """The lines that hold `matrix`, rounded to the tile's type. It may need broadcasting."""
     if tile.dtype not in ITEM_BYTES:
-        return _quantise(tile, np.broadcast_to(matrix, (rows, columns)))
-    matrix = np.broadcast_to(narrow(matrix, NUMPY_TYPES[tile.dtype]), (rows, columns))
+        return _quantise(tile, spread(matrix, rows, columns))
+    matrix = spread(narrow(matrix, NUMPY_TYPES[tile.dtype]), rows, columns)
     match tile.layout:
         case Layout.ROW_MAJOR:
             lines = matrix
@@ -72,7 +74,14 @@ def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
 
 def widen(matrix: Matrix) -> Matrix:
     """`matrix` in the type that arithmetic runs in: float32, or int64 so that it is exact."""
+    if matrix.size >= _MANY and matrix.dtype == np.float16:
+        return _widen_halves(matrix)
     return matrix.astype(np.int64 if matrix.dtype.kind in "iu" else np.float32, copy=False)
+
+
+def spread(matrix: Matrix, rows: int, columns: int) -> Matrix:
+    """`np.broadcast_to`, which is slow even when it has nothing to do."""
+    return matrix if matrix.shape == (rows, columns) else np.broadcast_to(matrix, (rows, columns))
 
 
 def narrow(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
@@ -84,6 +93,19 @@ def narrow(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
         elif dtype.itemsize < 4:
             matrix = widen(matrix).clip(limits.min, limits.max)
     return matrix.astype(dtype, copy=False)
+
+
+def _widen_halves(matrix: Matrix) -> Matrix:
+    """numpy converts one at a time. Moving the fields as integers is four times as quick."""
+    signed = matrix.view(np.int16)
+    if signed.max() >= 0x7C00 or matrix.view(np.uint16).max() >= 0xFC00:  # Infinite, or NaN.
+        return matrix.astype(np.float32)
+    bits = signed.astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000  # Copies of the sign, which now lie in the exponent.
+    values = bits.view(np.float32)
+    values *= 2.0**112  # The difference of the biases. Subnormals come out right too.
+    return values
 
 
 def _padded(matrix: Matrix, row_unit: int, column_unit: int) -> Matrix:
@@ -139,15 +161,20 @@ def _dequantise(tile: Tile, lines: Bytes) -> Matrix:
     # QUANT-3 and QUANT-4: the values of a tile, in its usual order, and then a scale per column.
     size = TILE * TILE // 2 if tile.dtype == DType.Q4_0 else TILE * TILE
     tiles = lines.reshape(len(lines), -1, size + 128)
+    tiles = tiles.swapaxes(0, 1)
+    depth, width = tiles.shape[:2]
+    # Both rows of a pair share a byte or a word, so each comes out in a pass of its own.
+    levels = np.empty((depth, TILE // 2, 2, width, TILE), np.int8)
+    pairs = tiles[..., :size] if tile.dtype == DType.Q4_0 else tiles[..., :size].view("<u2")
+    pairs = np.ascontiguousarray(pairs.reshape(depth, width, -1, TILE).swapaxes(1, 2))
     if tile.dtype == DType.Q4_0:
-        nibbles = tiles[..., :size]
-        values = np.stack([nibbles & 15, nibbles >> 4], axis=-1).view(np.int8) - np.int8(8)
+        levels[:, :, 0], levels[:, :, 1] = pairs & 15, pairs >> 4
+        levels -= 8
     else:
-        values = tiles[..., :size].view(np.int8)
-    matrix = _untile(values.reshape(len(lines), -1), Layout.HMX_WEIGHT)
-    scales = widen(tiles[..., size : size + 2 * TILE].view("<f2")).transpose(1, 0, 2)
-    scaled = matrix.reshape(len(scales), TILE, -1) * scales.reshape(len(scales), 1, -1)
-    return scaled.reshape(matrix.shape)
+        levels[:, :, 0], levels[:, :, 1] = pairs.astype(np.int8), (pairs >> 8).astype(np.int8)
+    scaled = levels.reshape(depth, TILE, -1).astype(np.float32)
+    scaled *= widen(tiles[..., size : size + 2 * TILE].view("<f2")).reshape(depth, 1, -1)
+    return scaled.reshape(depth * TILE, -1)
 
 
 def _quantise(tile: Tile, matrix: Matrix) -> Bytes:

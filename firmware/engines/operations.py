@@ -15,7 +15,7 @@ import numpy as np
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines import layouts
 from accelemu.firmware.engines.functions import ELEMENTWISE, REDUCERS
-from accelemu.firmware.engines.layouts import Matrix, widen
+from accelemu.firmware.engines.layouts import Matrix, spread, widen
 from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port
 from accelemu.firmware.engines.region import Region
 from accelemu.uapi.cmd.packets import SOURCELESS, Command, Copy, Gather, Matmul, Vector, VectorOp
@@ -220,7 +220,7 @@ class _Vector(_OnTiles):
             return layouts.encode(dst, row if ramp is None else row + ramp, rows, columns)
         values = self._load(port, a, rows, columns)
         if op in REDUCERS:
-            whole = np.broadcast_to(widen(values), (rows, columns))
+            whole = spread(widen(values), rows, columns)
             return layouts.encode(dst, REDUCERS[op].reduce(whole, 1, keepdims=True), rows, 1)
         if op == VectorOp.SELECT:
             values = np.where(widen(self._load(port, b, rows, columns)), widen(values), scalar)
@@ -250,8 +250,8 @@ class _Matmul(_OnTiles):
         dst, a, b, m, n, k, c, row_scale, scale_bias = self.command
         total: Matrix = np.zeros((1, 1), np.int8)
         if k:
-            left = np.broadcast_to(widen(self._load(port, a, m, k)), (m, k))
-            right = np.broadcast_to(widen(self._load(port, b, k, n)), (k, n))
+            left = spread(widen(self._load(port, a, m, k)), m, k)
+            right = spread(widen(self._load(port, b, k, n)), k, n)
             total = _product(left, right)
         if c.dtype:
             addend = widen(self._load(port, c, m, n))
@@ -259,7 +259,7 @@ class _Matmul(_OnTiles):
                 addend = addend * widen(self._load(port, row_scale, m, 1))
             total = total + addend
         if scale_bias.dtype:
-            scale, bias = np.broadcast_to(widen(self._load(port, scale_bias, 2, n)), (2, n))
+            scale, bias = spread(widen(self._load(port, scale_bias, 2, n)), 2, n)
             total = total * scale + bias
         return layouts.encode(dst, total, m, n)
 

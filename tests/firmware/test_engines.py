@@ -107,3 +107,9 @@ def test_strided_regions_share_exactly_their_common_bytes(rng):
         }
         pairs = ((a, b) for a in addresses(ours) for b in addresses(theirs))
         assert found == {(*a[:2], *b[:2]) for a, b in pairs if a[2] == b[2]}
+
+
+def test_every_half_widens_as_numpy_widens_it():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    for some in (halves, halves[np.isfinite(halves)], halves[:0x7C01], halves[0x8000:0xFC01]):
+        assert layouts.widen(some).tobytes() == some.astype(np.float32).tobytes()
