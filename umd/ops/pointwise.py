@@ -1,11 +1,5 @@
-"""Elementwise functions of up to three operands, which broadcast as in numpy.
+"""Elementwise functions of operands that broadcast as in numpy. Nothing is expanded in memory."""
 
-Neighbouring axes that broadcast alike are merged, so most calls become one long row. Nothing is
-expanded in memory: an operand that lacks an axis of the tile is loaded as a row or a column.
-"""
-
-import itertools
-import math
 from typing import Any
 
 import numpy as np
@@ -13,19 +7,12 @@ import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
 from accelemu.umd.compiler import tl
-from accelemu.umd.ops.call import Call, Operand, dtype_of, shape_of
+from accelemu.umd.ops.call import Call, Operand, shape_of
 from accelemu.umd.ops.functions import lookup
+from accelemu.umd.ops.strided import Strided, arrange, bases, load_all
 
-_AXES = 4
-"""Two that the grid walks, and a tile's two."""
-
-
-@tl.kernel
-def operand(x: Any, shape: Any, outer: Any, at: Any, tile: Any) -> Any:
-    matrix = x.reshape(shape)[outer[0] % shape[0], outer[1] % shape[1]]
-    row, rows = (at[0], tile[0]) if shape[2] > 1 else (0, 1)
-    column, columns = (at[1], tile[1]) if shape[3] > 1 else (0, 1)
-    return tl.load(matrix, (row, column), (rows, columns))
+MAX_OPERANDS = 5
+_ONE_STEP = ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "relu", "where")
 
 
 @tl.kernel
@@ -34,26 +21,20 @@ def elementwise_kernel(
     a: Any,
     b: Any,
     c: Any,
+    d: Any,
+    e: Any,
     function: tl.constexpr,
-    shapes: tl.constexpr,
+    planes: tl.constexpr,
     widen: tl.constexpr,
     BM: int = tl.auto,
     BN: int = tl.auto,
 ) -> None:
-    shape = shapes[0]
-    p, q, i, j = tl.grid(shape[0], shape[1], tl.cdiv(shape[2], BM), tl.cdiv(shape[3], BN))
-    outer, at, tile = (p, q), (i * BM, j * BN), (BM, BN)
-    first = operand(a, shapes[1], outer, at, tile)
+    tile = planes[0].tile(BM, BN)
+    index, at = planes[0].grid(tile)
+    tiles = load_all((a, b, c, d, e), planes[1:], index, at, tile)
     if widen:
-        first = first.to(tl.float32)
-    if b is None:
-        result = first if function is None else function(first)
-    elif c is None:
-        result = function(first, operand(b, shapes[2], outer, at, tile))
-    else:
-        second = operand(b, shapes[2], outer, at, tile)
-        result = function(first, second, operand(c, shapes[3], outer, at, tile))
-    tl.store(y.reshape(shape)[p, q], at, result)
+        tiles = [tiles[0].to(tl.float32), *tiles[1:]]
+    planes[0].store(y, index, at, tile, tiles[0] if function is None else function(*tiles))
 
 
 def elementwise(function: Any, *operands: Operand, dtype: npt.DTypeLike | None = None) -> Call:
@@ -61,35 +42,28 @@ def elementwise(function: Any, *operands: Operand, dtype: npt.DTypeLike | None =
 
     The result has by default the type of the last operand.
     """
-    if not 1 <= len(operands) <= 3:
-        raise InputError(f"an elementwise function takes 1 to 3 operands, not {len(operands)}")
-    shapes = [shape_of(each) for each in operands]
+    if not operands:
+        raise InputError("an elementwise function takes at least one operand")
+    views = [Strided.of(each) for each in operands]
     try:
-        shape = np.broadcast_shapes(*shapes)
+        shape = np.broadcast_shapes(*(view.shape for view in views))
     except ValueError:
-        raise InputError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
-    one_step = function in ("add", "sub", "mul", "div", "max", "min", "neg", "abs", "relu", "where")
-    constants = {
-        "function": lookup(function, len(operands)),
-        "shapes": _merged([shape, *shapes]),
-        # Rounding to a narrow type at each step of a formula would add up.
-        "widen": dtype_of(operands[0]).kind not in "iu" and not one_step and function is not None,
-    }
-    inputs = (*operands, None, None)[:3]
-    return Call(elementwise_kernel, inputs, shape, dtype or dtype_of(operands[-1]), constants)
+        shapes = " and ".join(str(view.shape) for view in views)
+        raise InputError(f"shapes {shapes} do not broadcast") from None
+    # Rounding to a narrow type at each step of a formula would add up.
+    widen = views[0].dtype.kind not in "iub" and function not in (None, *_ONE_STEP)
+    result = np.broadcast_to(np.zeros((), dtype or views[-1].dtype), shape)
+    return write(Strided.of(result), lookup(function, len(views)), *views, widen=widen)
+
+
+def write(target: Strided, function: Any, *views: Strided, widen: bool = False) -> Call:
+    """As `elementwise`, for a part of a result. Run it with `target.base` as `out`."""
+    planes = arrange([target, *(view.broadcast_to(target.shape) for view in views)])
+    constants = {"function": function, "planes": planes, "widen": widen}
+    inputs = bases(views, MAX_OPERANDS)
+    return Call(elementwise_kernel, inputs, shape_of(target.base), target.dtype, constants)
 
 
 def cast(x: Operand, dtype: npt.DTypeLike) -> Call:
     """Floats round to nearest even. Integers are cut toward zero, and saturate."""
     return elementwise(None, x, dtype=dtype)
-
-
-def _merged(shapes: list[tuple[int, ...]]) -> tuple[tuple[int, ...], ...]:
-    """Each shape with `_AXES` axes. The first is the result's."""
-    padded = [(1,) * (len(shapes[0]) - len(shape)) + shape for shape in shapes]
-    axes = [sizes for sizes in zip(*padded, strict=True) if sizes[0] != 1]
-    runs = itertools.groupby(axes, lambda sizes: [size == 1 for size in sizes])
-    merged = [tuple(map(math.prod, zip(*run, strict=True))) for _, run in runs]
-    if len(merged) > _AXES:
-        raise InputError(f"shapes {shapes[1:]} change how they broadcast more than 3 times")
-    return tuple(zip(*[(1,) * len(shapes)] * (_AXES - len(merged)), *merged, strict=True))

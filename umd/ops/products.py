@@ -1,6 +1,7 @@
 """Matrix products: batched, with a bias and an activation applied to each tile of sums."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,12 @@ import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
 from accelemu.umd.compiler import tl
-from accelemu.umd.ops.call import Call, Operand, dtype_of, expect, shape_of
+from accelemu.umd.ops.call import Call, Operand, dtype_of, expect
 from accelemu.umd.ops.functions import lookup
+from accelemu.umd.ops.strided import Planes, Strided, bases, load_all
+
+MAX_OPERANDS = 4
+"""Of an epilogue, besides the sums."""
 
 
 @tl.kernel
@@ -28,29 +33,29 @@ def matmul_kernel(
     a: Any,
     b: Any,
     bias: Any,
-    a_shape: tl.constexpr,
-    b_shape: tl.constexpr,
-    transposed: tl.constexpr,
+    p: Any,
+    q: Any,
+    r: Any,
+    s: Any,
+    planes: tl.constexpr,
     activation: tl.constexpr,
     sum_type: tl.constexpr,
     BM: int = tl.auto,
     BN: int = tl.auto,
     BK: int = tl.auto,
 ) -> None:
-    a, b = a.reshape(a_shape), b.reshape(b_shape)
-    m, k, n = a.shape[1], a.shape[2], c.shape[-1]
-    batches = max(a.shape[0], b.shape[0])
-    batch, i, j = tl.grid(batches, tl.cdiv(m, BM), tl.cdiv(n, BN))
-    left, right = a[batch % a.shape[0]], b[batch % b.shape[0]]
-    sums = tl.zeros((BM, BN), sum_type)
-    for at in range(0, k, BK):
-        x = tl.load(left, (i * BM, at), (BM, BK))
-        if transposed:
-            sums = tl.dot(x, tl.load(right, (j * BN, at), (BN, BK)).T, sums)
-        else:
-            sums = tl.dot(x, tl.load(right, (at, j * BN), (BK, BN)), sums)
-    result = finish(sums, bias, j * BN, activation)
-    tl.store(c.reshape(batches, m, n)[batch], (i * BM, j * BN), result)
+    rows, columns = tile = planes[0].tile(BM, BN)
+    batch, (row, column) = planes[0].grid(tile)
+    left, right = planes[1].matrix(a, batch), planes[2].matrix(b, batch)
+    depth = planes[1].tile(BM, BK)[1]
+    sums = tl.zeros(tile, sum_type)
+    for at in range(0, left.shape[1], depth):
+        x = tl.load(left, (row, at), (rows, depth))
+        sums = tl.dot(x, tl.load(right, (at, column), (depth, columns)), sums)
+    result = finish(sums, bias, column, None)
+    if activation is not None:
+        result = activation(result, *load_all((p, q, r, s), planes[3:], batch, (row, column), tile))
+    planes[0].store(c, batch, (row, column), tile, result)
 
 
 def matmul(
@@ -60,23 +65,49 @@ def matmul(
     *,
     transpose_b: bool = False,
     activation: Any = None,
+    operands: Sequence[Operand] = (),
     dtype: npt.DTypeLike | None = None,
 ) -> Call:
-    """`activation(a @ b + bias)`. Leading axes are batches, of which one side may have none."""
-    a_shape, b_shape = shape_of(a), shape_of(b)
-    if min(len(a_shape), len(b_shape)) < 2:
-        raise InputError(f"a and b must be matrices, not of shapes {a_shape} and {b_shape}")
-    (m, k), (depth, n) = a_shape[-2:], b_shape[:-3:-1] if transpose_b else b_shape[-2:]
-    a_count, b_count = math.prod(a_shape[:-2]), math.prod(b_shape[:-2])
-    if k != depth or not (1 in (a_count, b_count) or a_shape[:-2] == b_shape[:-2]):
-        raise InputError(f"shapes do not match: a is {a_shape} and b is {b_shape}")
-    constants = product_constants(a, b, bias, n, activation) | {
-        "a_shape": (1, a_count * m, k) if b_count == 1 else (a_count, m, k),
-        "b_shape": (b_count, *b_shape[-2:]),
-        "transposed": transpose_b,
+    """`activation(a @ b + bias, *operands)`. Leading axes are batches, and all broadcast."""
+    left, right = Strided.of(a), Strided.of(b)
+    shapes = f"a is {left.shape} and b is {right.shape}"
+    if min(len(left.shape), rank := len(right.shape)) < 2:
+        raise InputError(f"a and b must be matrices: {shapes}")
+    if transpose_b:
+        right = right.transpose([*range(rank - 2), rank - 1, rank - 2])
+    (m, k), (depth, n) = left.shape[-2:], right.shape[-2:]
+    try:
+        batches = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    except ValueError:
+        batches = None
+    if k != depth or batches is None:
+        raise InputError(f"shapes do not match: {shapes}")
+    if not (left.plain and right.plain):
+        raise InputError("a and b each need a stride of 1 on one axis, and no stride of 0")
+    shape, extras = (*batches, m, n), [Strided.of(each) for each in operands]
+    views = [
+        Strided.dense(None, shape),
+        left.broadcast_to((*batches, m, k)),
+        right.broadcast_to((*batches, k, n)),
+        *(each.broadcast_to(shape) for each in extras),
+    ]
+    constants = product_constants(left.base, right.base, bias, n, None) | {
+        "planes": tuple(map(Planes.of, _as_one_product(views) or views)),
+        "activation": lookup(activation, 1 + len(extras)),
     }
-    shape = (*np.broadcast_shapes(a_shape[:-2], b_shape[:-2]), m, n)
-    return Call(matmul_kernel, (a, b, bias), shape, result_type(a, dtype), constants)
+    inputs = (left.base, right.base, bias, *bases(extras, MAX_OPERANDS))
+    return Call(matmul_kernel, inputs, shape, result_type(left.base, dtype), constants)
+
+
+def _as_one_product(views: Sequence[Strided]) -> list[Strided] | None:
+    """Batches that share the right matrix are more rows of the left, if the strides allow it."""
+    right, rows = views[2], math.prod(views[0].shape[:-1])
+    if any(step and size > 1 for size, step in right.axes[:-2]):
+        return None
+    flat = [view.reshape((rows, view.shape[-1])) for view in views if view is not right]
+    flat.insert(2, Strided(right.base, right.shape[-2:], right.strides[-2:], right.offset))
+    found = [view for view in flat if view and Planes.of(view).loadable]
+    return found if len(found) == len(views) and found[1].plain else None
 
 
 def product_constants(

@@ -7,13 +7,16 @@ each statistic and one for the result. The tile search picks between the two by 
 import math
 from typing import Any
 
+import numpy as np
+
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.compiler import tl
 from accelemu.umd.ops.call import Call, Operand, axis_of, dtype_of, expect, expect_floats, shape_of
 from accelemu.umd.ops.functions import add
 
-LOWEST = -3.0e38
-"""Where a running maximum starts. It is finite, so that a stretch of -inf gives no NaN."""
+LOWEST = float(np.finfo(np.float32).min)
+"""Where a running maximum starts. It is finite, so that a stretch of -inf gives no NaN; and no
+finite mask is below it."""
 
 _REDUCTIONS: dict[str, tuple[Any, Any, float]] = {
     "sum": (tl.sum, add, 0),
@@ -32,6 +35,7 @@ def reduce_kernel(
     combine: tl.constexpr,
     other: tl.constexpr,
     scale: tl.constexpr,
+    wide: tl.constexpr,
     BM: int = tl.auto,
     BN: int = tl.auto,
 ) -> None:
@@ -41,16 +45,16 @@ def reduce_kernel(
         1 if inner == 1 else outer, tl.cdiv(outer, BM) if inner == 1 else tl.cdiv(inner, BN)
     )
     if inner == 1:
-        result = tl.full((BM, 1), other, tl.float32)
+        result = tl.full((BM, 1), other, wide)
         for at in range(0, n, BN):
             part = tl.load(x.reshape(outer, n), (block * BM, at), (BM, BN), other=other)
-            result = combine(result, fold(part.to(tl.float32), 1))
+            result = combine(result, fold(part.to(wide), 1))
         corner = (block * BM, 0)
     else:
-        result = tl.full((1, BN), other, tl.float32)
+        result = tl.full((1, BN), other, wide)
         for at in range(0, n, BM):
             part = tl.load(x.reshape(shape)[batch], (at, block * BN), (BM, BN), other=other)
-            result = combine(result, fold(part.to(tl.float32), 0))
+            result = combine(result, fold(part.to(wide), 0))
         corner = (batch, block * BN)
     tl.store(y.reshape(outer, inner), corner, result if scale == 1 else result * scale)
 
@@ -138,7 +142,9 @@ def reduce(kind: str, x: Operand, axis: int = -1, *, keepdims: bool = False) -> 
     if kind not in _REDUCTIONS:
         raise InputError(f"there is no reduction '{kind}'; {did_you_mean(kind, _REDUCTIONS)}")
     shape, (fold, combine, other) = shape_of(x), _REDUCTIONS[kind]
-    axis, dtype = axis_of(shape, axis), expect_floats("x", x)
+    axis, dtype = axis_of(shape, axis), expect_floats("x", x) if kind == "mean" else dtype_of(x)
+    if (exact := dtype.kind in "iu") and other:
+        other = np.iinfo(dtype).max if other > 0 else np.iinfo(dtype).min
     if not shape[axis] and kind != "sum":
         raise InputError(f"the {kind} of no elements does not exist")
     constants = {
@@ -147,6 +153,7 @@ def reduce(kind: str, x: Operand, axis: int = -1, *, keepdims: bool = False) -> 
         "combine": combine,
         "other": other,
         "scale": 1 / shape[axis] if kind == "mean" else 1,
+        "wide": tl.int32 if exact else tl.float32,
     }
     kept = (*shape[:axis], *[1] * keepdims, *shape[axis + 1 :])
     return Call(reduce_kernel, (x,), kept, dtype, constants)
