@@ -1,5 +1,6 @@
 """A kernel, compiled for one kind of device."""
 
+import copy
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from accelemu.uapi.cmd.tiles import NUMPY_TYPES
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.base import Backend
-from accelemu.umd.compiler.codegen import Launch
+from accelemu.umd.compiler.codegen import LOG, Launch
 from accelemu.umd.compiler.frontend.signature import array_of
 from accelemu.umd.compiler.frontend.values import as_dtype
 from accelemu.umd.compiler.ir.nodes import Function, Module, Op
@@ -110,6 +111,12 @@ class Program:
 
     def bind(self, args: Sequence[Any]) -> dict[str, Any]:
         return bind(self.steps[0].function, args)
+
+    def only(self, step: Step) -> "Program":
+        """One of its launches as a program, which takes its temporaries as arguments."""
+        part = copy.copy(self)
+        part.steps, part.sites = [step], step.launch.sites if LOG in step.launch.arguments else []
+        return part
 
     def _check_device(self, device: Device) -> None:
         if backend_for(device).key != self.backend.key:

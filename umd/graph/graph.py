@@ -14,7 +14,7 @@ import numpy.typing as npt
 from accelemu.uapi.errors import InputError
 from accelemu.umd.compiler import Kernel
 from accelemu.umd.device import Device
-from accelemu.umd.graph.tensor import Block, Integer, Kind, Shape, Source, Tensor, new_tensor
+from accelemu.umd.graph.tensor import Integer, Kind, Shape, Source, Storage, Tensor, new_tensor
 from accelemu.umd.ops import Call
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Graph:
         self.nodes: list[KernelNode | HostNode] = []
         self.inputs: dict[str, Tensor | Integer] = {}
         self.outputs: dict[str, Tensor] = {}
-        self._blocks: set[Block] = set()
+        self._blocks: set[Storage] = set()
 
     def input(self, name: str, shape: Shape, dtype: npt.DTypeLike) -> Tensor:
         """An array that each run gives."""
@@ -85,7 +85,10 @@ class Graph:
             dtype = values.dtype if dtype is None else dtype
         if shape is None or dtype is None:
             raise InputError(f"'{name}' is not an array, so it needs a shape and a type")
-        return new_tensor(name, Kind.CONSTANT, shape, dtype, values)
+        tensor = new_tensor(name, Kind.CONSTANT, shape, dtype, values)
+        if isinstance(values, np.ndarray) and values.size != tensor.size:
+            raise InputError(f"'{name}' has shape {values.shape}, which does not fill {shape}")
+        return tensor
 
     def state(self, name: str, shape: Shape, dtype: npt.DTypeLike) -> Tensor:
         """Memory that starts as zeros, and keeps from one run to the next what nodes write."""
@@ -154,7 +157,7 @@ class Graph:
 
     async def prepare(self, device: Device, **options: Any) -> "PreparedGraph":
         """Compile, schedule and upload it. docs/graphs.md lists the options."""
-        from accelemu.umd.graph.prepared import prepare  # It imports this module.
+        from accelemu.umd.graph.preparation import prepare  # It imports this module.
 
         return await prepare(self, device, **options)
 

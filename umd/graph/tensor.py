@@ -1,6 +1,6 @@
 """What a graph's nodes work on: tensors that have a shape and a type, and as yet no memory.
 
-A `Block` is what gets an address when the graph is prepared (QNN-1). A `Tensor` is a dense run of
+A `Storage` is what gets an address when the graph is prepared (QNN-1). A `Tensor` is a dense run of
 one, so reshapes and slices of the first axis cost nothing.
 """
 
@@ -15,6 +15,10 @@ import numpy as np
 import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
+from accelemu.umd.device import Device
+from accelemu.umd.graph.runlist import Block
+
+_ALIGNMENT = 512
 
 Array: TypeAlias = npt.NDArray[Any]
 Shape: TypeAlias = int | Sequence[int]
@@ -29,17 +33,16 @@ class Kind(enum.Enum):
     INTERMEDIATE = "intermediate"
 
 
-@attrs.define(eq=False)
-class Block:
-    name: str
+@attrs.define(eq=False, kw_only=True)
+class Storage(Block):
+    """A plain block that tensors are parts of."""
+
     kind: Kind
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     source: Source = attrs.field(default=None, repr=False)
-    size: int = attrs.field(init=False)
-
-    def __attrs_post_init__(self) -> None:
-        self.size = math.prod(self.shape) * self.dtype.itemsize
+    homes: dict[Device, Any] = attrs.field(factory=dict, repr=False)
+    """Where it lies on each device, if it is lasting and a prepared graph has it there."""
 
     @property
     def lasting(self) -> bool:
@@ -59,7 +62,7 @@ class Integer:
 class Tensor:
     """A graph makes these. The functions of `ops` take them as they take arrays."""
 
-    block: Block
+    block: Storage
     shape: tuple[int, ...]
     offset: int = 0
     """In bytes, from the start of its block."""
@@ -135,4 +138,8 @@ def new_tensor(
         sides, stored = (-1,), np.dtype(object)
     if stored.hasobject or min(sides, default=0) < 0:
         raise InputError(f"'{name}' cannot have shape {shape} and type {dtype}")
-    return Tensor(Block(name, kind, sides, stored, source), sides)
+    size = math.prod(sides) * stored.itemsize
+    block = Storage(
+        name, size, _ALIGNMENT, tcm=False, kind=kind, shape=sides, dtype=stored, source=source
+    )
+    return Tensor(block, sides)

@@ -1,0 +1,97 @@
+"""A schedule as one command buffer, in which ops that are alike share their code.
+
+The command stream has no call. So the batch is a loop: each trip finds, by bisection, the next
+stretch of steps, which ends by setting parameters, and then the subroutine that takes them. A
+buffer's size thus follows the kinds of node, and only a few packets are added for each node.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from accelemu.uapi.cmd.tiles import VTCM, Word
+from accelemu.umd.cmd.values import Register
+from accelemu.umd.graph.hexagon.kernels import BatchBuilder
+from accelemu.umd.graph.hexagon.steps import emit_step
+from accelemu.umd.graph.runlist import Block
+from accelemu.umd.graph.schedule import Action, Schedule, Step
+from accelemu.umd.graph.tracing import Numbering
+
+
+class Address(NamedTuple):
+    block: Block
+    offset: int = 0
+
+
+class Call(NamedTuple):
+    """The work of an op on Hexagon."""
+
+    routine: Callable[..., None]
+    """Records the work, given the builder and a word for each argument. Equal ones share code."""
+    arguments: Sequence[Any]
+    """Addresses, numbers, and functions of the run's integers."""
+
+
+def emit_batch(
+    schedule: Schedule,
+    numbering: Numbering,
+    address: Callable[[Block], int],
+    integers: Sequence[str],
+    ring: int,
+) -> bytes:
+    """The job's launch arguments are `integers`. See `emit_step` for the rest."""
+    cb = BatchBuilder()
+    given: Mapping[str, Word] = {name: cb.arg(index) for index, name in enumerate(integers)}
+    stretches: list[list[Step]] = [[]]
+    counts: dict[Callable[..., None], int] = {}
+    for step in schedule.steps:
+        stretches[-1].append(step)
+        if step.action == Action.RUN:
+            counts[step.op.work.routine] = len(step.op.work.arguments)
+            stretches.append([])
+    routines = list(counts)
+    numbers = {routine: number for number, routine in enumerate(routines)}
+    parameters = [cb.variable() for _ in range(max(counts.values(), default=0))]
+    callee = cb.variable()
+
+    def word(argument: Any, step: Step) -> Word:
+        if not isinstance(argument, Address):
+            return argument(given) if callable(argument) else argument
+        block, offset = argument
+        return offset + (VTCM + step.addresses[block] if block.tcm else address(block))
+
+    def emit(step: Step) -> None:
+        routine, arguments = step.op.work
+        words = [word(argument, step) for argument in arguments]
+        if step.action == Action.LAUNCH:
+            routine(cb, *words)
+            return
+        for register, value in zip((callee, *parameters), (numbers[routine], *words), strict=False):
+            cb.assign(register, value)
+
+    def stretch(index: int) -> None:
+        for step in stretches[index]:
+            if step.action != Action.WAIT:
+                cb.label(numbering.label(step.op))
+            emit_step(cb, step, emit, address, ring)
+
+    def subroutine(number: int) -> None:
+        routines[number](cb, *parameters[: counts[routines[number]]])
+
+    cb.require(VTCM, schedule.peak)
+    if routines:
+        with cb.loop(len(stretches) - 1) as index:
+            _switch(cb, index, range(len(stretches) - 1), stretch)
+            _switch(cb, callee, range(len(routines)), subroutine)
+    stretch(-1)
+    return bytes(cb)
+
+
+def _switch(cb: BatchBuilder, value: Register, cases: range, case: Callable[[int], None]) -> None:
+    if len(cases) == 1:
+        case(cases[0])
+        return
+    half = len(cases) // 2
+    with cb.when(value < cases[half]):
+        _switch(cb, value, cases[:half], case)
+    with cb.otherwise():
+        _switch(cb, value, cases[half:], case)
