@@ -71,6 +71,9 @@ class Slot(Protocol):
     async def preempt(self) -> None:
         """Give up the slot, and return once the queue has one again. Engines must be idle."""
 
+    def retire(self) -> int | None:
+        """End the running job, and let its work go on as the next. Gives that one's id, if any."""
+
 
 class Context(Protocol):
     """The state that a core keeps for one hardware queue."""

@@ -52,6 +52,9 @@ class _Nsp:
     async def preempt(self) -> None:
         pass
 
+    def retire(self) -> None:
+        pass
+
 
 class Workload:
     """Making one takes the lowest free NSPs and channel, and `data`. `free` gives all back."""

@@ -72,6 +72,7 @@ class ScalarUnit(Thread):
         self._coroutine: Coroutine[Any, Any, None] | None = None
         self.handlers[packets.CacheFlush] = self._flush
         self.handlers[ascend.BypassL2] = self._bypass
+        self.handlers[packets.Retire] = lambda *_: launch.context.retire(self.name)
 
     def start(self, program: list[Instruction], registers: list[int]) -> None:
         self._coroutine = self._run(program, registers)

@@ -110,6 +110,9 @@ class JobProbe(Protocol):
     def report(self, kind: str, message: str, *blamed: "Ticket | Instruction | None") -> None:
         """A finding of the family's own, such as an `unconsumed-signal`."""
 
+    def retired(self, agent: str, job: int) -> None:
+        """The job ends with what `agent` has seen, and all its agents go on as those of `job`."""
+
     def end(self, fault: Fault | None = None) -> None:
         """The job is over, well or badly. Calls after the first do nothing."""
 

@@ -5,7 +5,9 @@ one by one they cost more than the rest of the command; as one function they cos
 The source is made of this module's templates and of integers that the decoder has checked.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 from accelemu.uapi.cmd.encoding import fields
@@ -77,8 +79,14 @@ def compile_step(arithmetic: Sequence[Operands], operands: Operands) -> Callable
     lines.append(
         f"return new(cls, ({', '.join(values)},))" if operands.registers else "return packet"
     )
-    exec("def step(r):\n " + "\n ".join(lines), names)
+    exec(_compiled("def step(r):\n " + "\n ".join(lines)), names)
     return names["step"]  # type: ignore[return-value]
+
+
+@functools.lru_cache(4096)
+def _compiled(source: str) -> CodeType:
+    """Unrolled code repeats a few shapes thousands of times."""
+    return compile(source, "<packet>", "exec")
 
 
 def _statements(arithmetic: Sequence[Operands]) -> Iterator[str]:

@@ -57,6 +57,7 @@ class Thread:
             packets.Require: self._require,
             packets.Report: lambda _, packet, registers: report(self, packet, registers[_BLOCK]),
             packets.Allot: self._allot,
+            packets.Retire: lambda *_: context.retire(self.name),
         }
 
     def origin(self) -> Origin:

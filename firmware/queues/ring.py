@@ -153,6 +153,15 @@ class Ring:
             await self._get_slot(context)
             context.resume()
 
+    def retire(self) -> int | None:
+        context, following = self._running, self._completed + 1
+        if context is None or self._owner is None or following >= min(self._submitted, self._limit):
+            return None
+        self._complete(abi.ACCELEMU_FW_RESULT_OK)
+        job: int = self._entries[following % self._size].job_id
+        self._begin(context, job)
+        return job
+
     async def _serve(self) -> None:
         while True:
             if self._completed == self._submitted or self._completed >= self._limit:
@@ -193,11 +202,7 @@ class Ring:
         sim, count = self._sim, entry.arg_count
         args = tuple(entry.args[0 : min(count, abi.DRM_ACCELEMU_MAX_ARGS)]) if count else ()
         job = Job(entry.job_id, entry.stream_addr, entry.stream_size, args, entry.blocks or 1)
-        self._running = context
-        context.begin_job(self, job.id)
-        if sim.trace.on:
-            number = self._completed + 1
-            sim.trace.emit(JobStart(self._dev, self.name, number, job.id, context.name))
+        self._begin(context, job.id)
         try:
             await sim.sleep(self._firmware.dispatch_time)
             if sim.faults.armed:
@@ -213,6 +218,13 @@ class Ring:
             self._complete(abi.ACCELEMU_FW_RESULT_OK)
         if self._suspended:
             self._leave("suspended")
+
+    def _begin(self, context: QueueContext, job: int) -> None:
+        self._running = context
+        context.begin_job(self, job)
+        if self._sim.trace.on:
+            number = self._completed + 1
+            self._sim.trace.emit(JobStart(self._dev, self.name, number, job, context.name))
 
     def _complete(self, result: int) -> None:
         self._status.results[self._completed % self._size] = result

@@ -96,13 +96,18 @@ class Checker:
                 record.running.end()
 
     def begin(self, dev: str, queue: str, job: int, wait_for: Callable[[str], str]) -> JobChecker:
+        return JobChecker(self, *self.started(dev, queue, job, wait_for))
+
+    def started(
+        self, dev: str, queue: str, job: int, wait_for: Callable[[str], str]
+    ) -> tuple[JobRecord, Point]:
         if (dev, queue, job) not in self._pending:
             # It came through a user queue, which tells the kernel nothing. See `job_ended`.
             self.submit(dev, queue, job, ())
             self._pending[dev, queue, job][0].unannounced = True
         record, end, _ = self._pending[dev, queue, job]
         record.wait_for = wait_for
-        return JobChecker(self, record, end)
+        return record, end
 
     def job_ended(self, record: JobRecord, end: Point) -> None:
         self.ended = join(self.ended, end.clock)

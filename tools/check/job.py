@@ -218,6 +218,13 @@ class JobChecker:
         ]
         self._reporter.report(kind, message, sites)
 
+    def retired(self, agent: str, job: int) -> None:
+        old, checker = self.record, self._checker
+        self._point.clock = join(self._point.clock, self.release(agent))
+        checker.job_ended(old, self._point)
+        self.record, self._point = checker.started(old.dev, old.queue, job, old.wait_for)
+        old.running, self.record.running, self.record.lines = None, self, old.lines
+
     def end(self, fault: Fault | None = None) -> None:
         if self.record.running is not self:
             return

@@ -228,6 +228,11 @@ class Report(NamedTuple):
     values: tuple[Word, ...] = ()
 
 
+@_packet(abi.ACCELEMU_OP_RETIRE)
+class Retire(NamedTuple):
+    pass
+
+
 # Tile commands. In a buffer each is preceded by the two words of `struct accelemu_issue`.
 
 

@@ -57,6 +57,7 @@ enum accelemu_opcode {
 	ACCELEMU_OP_CALL,
 	ACCELEMU_OP_ALLOT,
 	ACCELEMU_OP_REPORT,
+	ACCELEMU_OP_RETIRE,
 
 	/* Tile commands. */
 	ACCELEMU_OP_COPY = 0x40,
@@ -117,6 +118,11 @@ struct accelemu_cmd_call { __s64 op, count, args[16]; };
  * that REQUIRE grants, up to the next such packet. Size 0 then lifts the limit.
  */
 struct accelemu_cmd_allot { __s64 address, size, confines; char name[32]; };
+/*
+ * RETIRE has no operands. It ends this job, so that its fence signals, and the rest of the
+ * buffer runs on as the queue's next job, in place of that job's own buffer. It waits for no
+ * engine. If the ring is shared, or does not hold that job yet, it does nothing.
+ */
 
 enum accelemu_dtype {
 	ACCELEMU_DTYPE_NONE,	/* the operand is absent */

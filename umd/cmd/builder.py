@@ -170,6 +170,10 @@ class CommandBuilder:
     def preemption_point(self) -> None:
         self.emit(packets.Yield())
 
+    def retire(self) -> None:
+        """Signal this job's fence now, and go on as the stream's next job, in place of its code."""
+        self.emit(packets.Retire())
+
     def label(self, text: str) -> None:
         """Name this thread's following commands in the trace, in at most 32 bytes."""
         self.emit(packets.Label(text))
@@ -205,6 +209,12 @@ class CommandBuilder:
     def emit(self, packet: Packet) -> None:
         """Append any packet other than a tile command."""
         self._emit(type(packet), to_words(packet))
+
+    def include(self, code: bytes) -> None:
+        """Append another command buffer. It uses the registers as if it were alone."""
+        for offset, lines in getattr(code, "lines", {}).items():
+            self._lines[len(self._code) + offset] = lines
+        self._code += code
 
     def _emit(self, cls: type[Packet], words: list[Word]) -> None:
         with self.scope():
