@@ -30,6 +30,7 @@ class Engine:
         self.running: Operation | None = None
         self._sim = sim
         self._dev = dev
+        sim.trace.engine_kinds[dev, name] = kind
         if sim.trace.on:
             sim.trace.emit(EngineAdd(dev, name, kind))
 

@@ -39,6 +39,8 @@ class Tracer:
         self.on = False
         self.probe: HostProbe | None = None
         """The checker, which is attached before the kernel boots or never."""
+        self.engine_kinds: dict[tuple[str, str], str] = {}
+        """What `engine_add` says of each device's engines, for a sink that is attached later."""
         self._clock = clock
         self._sinks: list[Sink] = []
 
