@@ -90,3 +90,14 @@ def union(spans: Iterable[Span], start: int, end: int) -> list[Span]:
 
 def length(spans: Iterable[Span]) -> int:
     return sum([end - start for start, end in spans])
+
+
+def common(a: Sequence[Span], b: Sequence[Span]) -> list[Span]:
+    """The time that both cover. Each is in order, with no two of its spans overlapping."""
+    found = []
+    for start, end in a:
+        at = bisect.bisect_right(b, start, key=operator.itemgetter(1))
+        while at < len(b) and b[at][0] < end:
+            found.append((max(start, b[at][0]), min(end, b[at][1])))
+            at += 1
+    return found
