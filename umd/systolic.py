@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from accelemu.uapi.clock import US
 from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES, Tile
 from accelemu.umd.cmd.builder import CommandBuilder
@@ -15,10 +14,6 @@ _MAX_ELEMENTS = 1 << 26
 
 class SystolicDevice(NativeDevice):
     MATMUL_TYPES = ("fp16", "bf16", "int8")
-
-    def cycles(self, time: int) -> int:
-        """So many picoseconds, in cycles of the array."""
-        return round(float(time * self.figures["array.clock_mhz"] / US))
 
     async def _matmul(self, spec: MatmulSpec, a: Array, b: Array) -> Array:
         m, n, k = spec.m, spec.n, spec.k

@@ -57,7 +57,7 @@ def scalesim() -> Iterator[Result]:
         array = {"array.rows": _SIDE, "array.columns": _SIDE}
         async with open_machine("systolic", overrides=array, sinks=[meter := Meter()]) as machine:
             device = await machine.open_device()
-            return await device.matmul(a, b), device.cycles(meter.busy["array"])
+            return await device.matmul(a, b), meter.cycles(device)["cycles"]
 
     runs = []
     seconds = cpu_seconds(lambda: runs.append(trio.run(multiply, clock=VirtualClock())))

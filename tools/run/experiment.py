@@ -79,7 +79,7 @@ class Experiment:
                 activity.checked = machine if self.check else None
                 booted(machine)
                 random = np.random.default_rng(self.seed)
-                return await body(Request(machine, activity, self.inputs, random))
+                return await body(Request(machine, activity, self.inputs, random, outputs))
 
         source = self.sources.get(self.target)
         with (

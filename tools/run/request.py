@@ -1,6 +1,6 @@
 """What a workload is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -47,6 +47,8 @@ class Request:
     inputs: Mapping[str, Array]
     """The `--in` arrays."""
     random: np.random.Generator
+    wanted: Collection[str] = ()
+    """The names given to `--out`, so that a large output is kept only if it is asked for."""
 
     @property
     def timing_only(self) -> bool:

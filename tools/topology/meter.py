@@ -2,9 +2,11 @@
 
 from collections import Counter
 
+from accelemu.uapi.clock import US
 from accelemu.uapi.trace.engine import EngineOp, Stall
 from accelemu.uapi.trace.queue import JobEnd, JobStart
 from accelemu.uapi.trace.tracer import Event
+from accelemu.umd.systolic import SystolicDevice
 
 
 class Meter:
@@ -34,3 +36,9 @@ class Meter:
         if self._start is not None:
             self.time += self._end - self._start
         self._start = None
+
+    def cycles(self, device: SystolicDevice) -> dict[str, int]:
+        """Those in which its array worked, and those in which it waited for its scratchpads."""
+        per_picosecond = device.figures["array.clock_mhz"] / US
+        times = {"cycles": self.busy["array"], "stall_cycles": self.stalled}
+        return {name: round(time * per_picosecond) for name, time in times.items()}

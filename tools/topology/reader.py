@@ -26,6 +26,7 @@ _CONVOLUTION = {
 }
 """Each column of sizes, in SCALE-Sim's order, and what the letters of its heading may be."""
 _NAME = "(layer)?(name)?|l"
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _DEPTHWISE = re.compile(r"DP|(?<![A-Za-z])[Dd][Pp](?![A-Za-z])")
 _NUMBER = re.compile(r"[+-]?\d[\d\s.,']*(e[+-]?\d+)?", re.IGNORECASE)
 _RATIO = re.compile(r"(\d+):(\d+)(:00)?")  # A spreadsheet takes 2:4 for a time of day.
@@ -58,7 +59,7 @@ def read_topology(path: Path) -> list[Layer]:
     for row in [] if start is None else rows[start:]:
         if headings := _headings(row):
             columns = headings
-        else:
+        elif not (layers and _TOTAL.fullmatch(next(cell.text for cell in row if cell.text))):
             columns = columns or _by_position(row, rows)
             layers.append(_layer(row, columns))
     if not layers:

@@ -18,7 +18,7 @@ from accelemu.umd.systolic import SystolicDevice
 
 Record: TypeAlias = dict[str, Any]
 
-_FORMATS = {"time_us": ",.2f", "tops": ".3f", "utilisation": ".1%"}
+_FORMATS = {"layer": "", "time_us": ",.2f", "tops": ".3f", "utilisation": ".1%"}
 
 
 class Topology:
@@ -49,17 +49,16 @@ class Topology:
             macs = layer.m * layer.n * layer.k * layer.count
             records.append(shape | {"count": layer.count} | _figures(device, macs, meter))
         total = _figures(device, sum(record["macs"] for record in records), whole)
-        sparse = any(layer.sparse for layer in self._layers)
+        remark = f"The arithmetic is {dtype}."
+        if any(layer.sparse for layer in self._layers):
+            remark += " Sparsity is not modelled: every layer ran dense."
         return Outcome(
             None if request.timing_only else not wrong,
             details={"dtype": dtype, "layers": records, "total": total},
-            note=wrong[0] if wrong else f"every layer, in {dtype}",
-            show=lambda _: _as_text(records, total) + _DENSE * sparse,
+            note=wrong[0] if wrong else "every layer",
+            show=lambda _: f"{_as_text(records, total)}\n\n{remark}",
             table=(list(records[0]), [list(record.values()) for record in records]),
         )
-
-
-_DENSE = "\n\nSparsity is not modelled: every layer ran dense."
 
 
 async def _multiply(request: Request, device: Device, layer: Layer, dtype: str) -> list[str]:
@@ -76,13 +75,9 @@ async def _multiply(request: Request, device: Device, layer: Layer, dtype: str) 
 def _figures(device: Device, macs: int, meter: Meter) -> Record:
     record: Record = {"macs": macs}
     if isinstance(device, SystolicDevice):
-        cycles = device.cycles(meter.busy["array"])
+        record |= meter.cycles(device)
         cells = device.figures["array.rows"] * device.figures["array.columns"]
-        record |= {
-            "cycles": cycles,
-            "stall_cycles": device.cycles(meter.stalled),
-            "utilisation": round(min(macs / (max(cycles, 1) * cells), 1), 6),
-        }
+        record["utilisation"] = round(min(macs / (max(record["cycles"], 1) * cells), 1), 6)
     return record | {
         "time_us": meter.time / US,
         "tops": round(2 * macs / max(meter.time, 1), 6),
@@ -94,13 +89,7 @@ def _as_text(records: Sequence[Record], total: Mapping[str, Any]) -> str:
     repeats = any(record["count"] > 1 for record in records)
     keys = [key for key in records[0] if key != "count" or repeats]
     rows = [
-        [
-            record.get("layer", "total"),
-            *(
-                format(record[key], _FORMATS.get(key, ",")) if key in record else ""
-                for key in keys[1:]
-            ),
-        ]
-        for record in (*records, total)
+        [format(record[key], _FORMATS.get(key, ",")) if key in record else "" for key in keys]
+        for record in (*records, {"layer": "total", **total})
     ]
     return table(keys, rows, "<".ljust(len(keys), ">"))

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from accelemu.tools.run.parameters import require_positive
-from accelemu.tools.run.reference import check_matmul, checked
+from accelemu.tools.run.reference import check_matmul
 from accelemu.tools.run.request import Outcome, Request, check_size
+from accelemu.tools.topology.meter import Meter
 from accelemu.uapi.errors import InputError
+from accelemu.umd.systolic import SystolicDevice
 from accelemu.umd.xdna import XdnaDevice
 
 INPUTS = ("a", "b")
@@ -44,13 +46,14 @@ async def run(
     if options and not isinstance(device, XdnaDevice):
         raise InputError(f"-p columns needs an XDNA device, not {device.name}")
     sizes = parse_tile(tile)
+    if isinstance(device, SystolicDevice):
+        request.machine.sim.trace.attach(meter := Meter())
     c = await device.matmul(a, b, dtype=dtype, weights=weights, out=out, tile=sizes, **options)
-    if request.timing_only:
-        return checked("c", c, None)
-    verified, note = check_matmul(c, a, b, dtype, weights)
-    if not verified and isinstance(device, XdnaDevice) and tile and c.itemsize < 4:
+    verified, note = (None, "") if request.timing_only else check_matmul(c, a, b, dtype, weights)
+    if verified is False and isinstance(device, XdnaDevice) and tile and c.itemsize < 4:
         note += f"; a tile with no room for 32-bit sums keeps them as {out} at every step along k"
-    return checked("c", c, (verified, note))
+    details = meter.cycles(device) if isinstance(device, SystolicDevice) else {}
+    return Outcome(verified, {"c": c}, details, note)
 
 
 def parse_tile(text: str | None) -> tuple[int, ...] | None:

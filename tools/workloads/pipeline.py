@@ -65,7 +65,7 @@ async def run(
         scene,
         stages,
         request.timing_only,
-        {} if "encoded" in getattr(request, "wanted", ()) else None,
+        {} if "encoded" in request.wanted else None,
     )
     machine.sim.trace.attach(loads)
     await chain.run(frames, round(SEC / fps), scene.offset, sink)
