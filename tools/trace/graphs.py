@@ -2,14 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from accelemu.tools.trace.formats.native import registry
+from accelemu.tools.trace.formats import Record
 from accelemu.tools.trace.model import Source, Span
-from accelemu.tools.trace.reader import open_trace
 from accelemu.tools.trace.spans import union
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.trace.engine import EngineAdd, EngineOp
@@ -204,10 +202,11 @@ class GraphRuns:
         self._finished(run)
 
 
-def load_graph_run(
-    path: Path | str, graph: str | None = None, number: int | None = None
-) -> tuple[Source, GraphRun]:
-    """One run from a trace file: that `number`, from 1, of those of `graph`. By default the last."""
+def choose_run(
+    source: Source, records: Iterable[Record], graph: str | None = None, number: int | None = None
+) -> GraphRun:
+    """Of a file's runs of `graph`, that with this `number`, from 1. By default, the last of all."""
+    path = source.name
     names: dict[str, None] = {}
     chosen: list[GraphRun] = []
     count = 0
@@ -220,7 +219,7 @@ def load_graph_run(
             if number in (None, count):
                 chosen[:] = [run]
 
-    source = read_graph_runs(path, GraphRuns(consider))
+    _replay(records, GraphRuns(consider))
     if not names:
         notes = "".join(f"; {note}" for note in source.notes)
         raise InputError(f"{path}: no graph runs to its end in this trace{notes}")
@@ -230,17 +229,14 @@ def load_graph_run(
         raise InputError(f"{path}: --run must be from 1 to {count}, not {number}")
     if count > 1:
         source.notes.append(f"this is run {number or count} of {count}: choose with --run")
-    return source, chosen[0]
+    return chosen[0]
 
 
-def read_graph_runs(path: Path | str, sink: GraphRuns) -> Source:
-    source, records = open_trace(path)
-    registry()
+def _replay(records: Iterable[Record], sink: GraphRuns) -> None:
     classes: dict[str, Any] = {EVENT_NAMES[cls]: cls for cls in sink.handlers}
     for record in records:
         if (cls := classes.get(record["ev"])) and all(field in record for field in cls._fields):
             sink(record["t"], cls._make(record[field] for field in cls._fields))
-    return source
 
 
 def _extend(spans: list[Span], start: int, end: int) -> None:

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from accelemu.tools.machine import Machine
 
 KINDS = ("matrix", "vector", "dma", HOST)
-_LATENCY_BOUND = 0.4
-"""The share of a layer's time below which no engine can be said to bound it."""
+_LATENCY_BOUND = 0.5
+"""If its engines work for no more than this share of a layer's time, none of them bounds it."""
 
 
 @attrs.frozen
@@ -43,17 +43,18 @@ class _Totals:
     ddr_bytes: int = 0
     computing: int = 0
     moving: int = 0
+    working: int = 0
 
     def add(self, other: "_Totals") -> None:
         self.engines.update(other.engines)
-        for field in ("time", "ddr_bytes", "computing", "moving"):
+        for field in ("time", "ddr_bytes", "computing", "moving", "working"):
             setattr(self, field, getattr(self, field) + getattr(other, field))
 
     @property
     def bound(self) -> str:
         if HOST in self.engines:
             return HOST
-        if max(self.computing, self.moving) <= _LATENCY_BOUND * self.time:
+        if self.working <= _LATENCY_BOUND * self.time:
             return "latency"
         return "memory" if self.moving > self.computing else "compute"
 
@@ -83,9 +84,9 @@ class LayerProfile:
             engines = Counter({kind: length(merged(spans)) for kind, spans in work.busy.items()})
             vector = engines["vector"] - length(merged(work.copying))
             moving = length(merged([*work.busy.get("dma", ()), *work.copying]))
-            own = _Totals(
-                times[key], engines, work.ddr_bytes, max(engines["matrix"], vector), moving
-            )
+            working = length(merged(span for spans in work.busy.values() for span in spans))
+            computing = max(engines["matrix"], vector)
+            own = _Totals(times[key], engines, work.ddr_bytes, computing, moving, working)
             self._totals.setdefault((run.name, *key), _Totals()).add(own)
 
     def layers(self, graph: str | None = None, by: str = "node") -> list[Layer]:

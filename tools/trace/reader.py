@@ -44,14 +44,21 @@ def load_run(path: Path | str) -> Run:
 def open_trace(path: Path | str) -> tuple[Source, Iterator[Record]]:
     """The file's events as native records. `Source` is final once they have all been taken."""
     source = Source(str(path))
-    lines = _lines(_bytes(path, source))
-    formats, head = find_formats(), []
+    return source, recognise(open_lines(path, source), source)
+
+
+def open_lines(path: Path | str, source: Source) -> Iterator[str]:
+    return _lines(_bytes(path, source))
+
+
+def recognise(lines: Iterator[str], source: Source) -> Iterator[Record]:
+    path, formats, head = source.name, find_formats(), []
     for line in itertools.islice(lines, _SEARCH_LINES):
         head.append(line)
         for each in formats:
             if each.recognise(line):
                 source.format = each.NAME
-                return source, each.read(itertools.chain(head, lines), source)
+                return each.read(itertools.chain(head, lines), source)
     if not any(line.strip() for line in head):
         raise InputError(f"{path}: not a trace: {'; '.join(source.notes) or 'the file is empty'}")
     if any(f'"{FORMAT}"' in line for line in head[:8]):

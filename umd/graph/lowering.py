@@ -159,7 +159,4 @@ def _op(
     blocks: list[tuple[Storage, ...]] = [
         tuple(dict.fromkeys(tensor.block for tensor in tensors)) for tensors in (reads, writes)
     ]
-    for block in blocks[1]:
-        if block.kind == Kind.CONSTANT:
-            raise InputError(f"node '{node.name}' writes '{block.name}', which is a constant")
     return Op(name, resource, blocks[0], blocks[1], node=node.name, kind=node.op, work=work)

@@ -22,7 +22,7 @@ from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.native.device import NativeDevice
 from accelemu.umd.xdna import XdnaDevice
 
-DEFAULT_WINDOW = 4
+DEFAULT_WINDOW = 8
 
 _RUNNERS: dict[type[Device], type[Runner]] = {
     HexagonDevice: HexagonRunner,
@@ -44,12 +44,12 @@ async def prepare(
         raise InputError(f"a graph needs an open device, not {type(device).__name__}")
     if not isinstance(window, int) or window < 0:
         raise InputError(f"window must be a number of ops, 0 or more, not {window!r}")
-    lowering = Lowering(device)
-    ops = [op for node in progress(graph.nodes, "compiling") for op in lowering.ops(node)]
-    _check_written(ops, graph)
     memory = Memory(device, graph.name, timing_only=timing_only)
     family = next(runner for cls, runner in _RUNNERS.items() if isinstance(device, cls))
     runner = family(device, graph.name, memory)
+    lowering = Lowering(device)
+    ops = [op for node in progress(graph.nodes, "compiling") for op in runner.lower(node, lowering)]
+    _check_writes(ops, graph)
     shown = [*_host_tensors(graph), *[lowering.log] * bool(lowering.sites)]
     numbering = Numbering(*_batches(ops, runner, {tensor.block for tensor in shown}, window))
     spans = lifetimes(uses for batch in numbering.schedules for uses in batch.plain_uses())
@@ -94,8 +94,8 @@ def _batches(ops: Sequence[Op], runner: Runner, shown: set[Storage], window: int
     ]
 
 
-def _check_written(ops: Sequence[Op], graph: Graph) -> None:
-    """Refuse to read an intermediate that nothing has written."""
+def _check_writes(ops: Sequence[Op], graph: Graph) -> None:
+    """Refuse to write a constant, or to read an intermediate that nothing has written."""
     written: set[Block] = set()
 
     def check(reader: str, blocks: Sequence[Block]) -> None:
@@ -104,6 +104,9 @@ def _check_written(ops: Sequence[Op], graph: Graph) -> None:
                 raise InputError(f"{reader} reads '{block.name}' before any node has written it")
 
     for op in ops:
+        for block in op.writes:
+            if isinstance(block, Storage) and block.kind == Kind.CONSTANT:
+                raise InputError(f"node '{op.node}' writes '{block.name}', which is a constant")
         written.update(op.writes)
         check(f"node '{op.node}'", op.reads)
     for name, tensor in graph.outputs.items():

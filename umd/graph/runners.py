@@ -4,14 +4,15 @@ On the others a scratchpad belongs to one block of one launch, so intermediates 
 memory and each op is a job. The jobs are queued together, and the host waits for the last.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from accelemu.umd.compiler.codegen import LOG
 from accelemu.umd.errors import JobError
-from accelemu.umd.graph.lowering import Argument, KernelWork, resolve
+from accelemu.umd.graph.graph import HostNode, KernelNode
+from accelemu.umd.graph.lowering import Argument, KernelWork, Lowering, resolve
 from accelemu.umd.graph.memory import Memory
 from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
@@ -28,6 +29,9 @@ class Runner:
         self.device, self.name, self.memory = device, name, memory
         self.tables: dict[Op, Tensor] = {}
         """Of the arguments that a launch has no slots for."""
+
+    def lower(self, node: KernelNode | HostNode, lowering: Lowering) -> Iterable[Op]:
+        return lowering.ops(node)
 
     def split(self, ops: Sequence[Op]) -> list[Sequence[Op]]:
         """The batches of a stretch of ops that has no host node."""

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from accelemu.uapi.cmd.tiles import VTCM, Word
 from accelemu.umd.cmd.values import Register
-from accelemu.umd.graph.hexagon.kernels import BatchBuilder
+from accelemu.umd.graph.hexagon.kernels import BatchBuilder, KernelRoutine
 from accelemu.umd.graph.hexagon.steps import emit_step
 from accelemu.umd.graph.runlist import Block
-from accelemu.umd.graph.schedule import Action, Schedule, Step
+from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
 from accelemu.umd.graph.tracing import Numbering
 
 
@@ -36,10 +36,10 @@ def emit_batch(
     numbering: Numbering,
     address: Callable[[Block], int],
     integers: Sequence[str],
-    ring: int,
+    spare_ring: int,
 ) -> bytes:
-    """The job's launch arguments are `integers`. See `emit_step` for the rest."""
-    cb = BatchBuilder()
+    """`address` gives that of a plain block, and the job's launch arguments are `integers`."""
+    cb, displaced = BatchBuilder(), _beside_kernels(schedule.steps)
     given: Mapping[str, Word] = {name: cb.arg(index) for index, name in enumerate(integers)}
     stretches: list[list[Step]] = [[]]
     counts: dict[Callable[..., None], int] = {}
@@ -72,7 +72,7 @@ def emit_batch(
         for step in stretches[index]:
             if step.action != Action.WAIT:
                 cb.label(numbering.label(step.op))
-            emit_step(cb, step, emit, address, ring)
+            emit_step(cb, step, emit, address, spare_ring if step.op in displaced else 0)
 
     def subroutine(number: int) -> None:
         routines[number](cb, *parameters[: counts[routines[number]]])
@@ -84,6 +84,22 @@ def emit_batch(
             _switch(cb, callee, range(len(routines)), subroutine)
     stretch(-1)
     return bytes(cb)
+
+
+def _beside_kernels(steps: Sequence[Step]) -> set[Op]:
+    """The ops that are in flight while a kernel runs.
+
+    A kernel pops the main thread's ring by count, so such transfers go on another thread's, at the
+    price of a fork for each push and pop (DMAQ-1).
+    """
+    found: set[Op] = set()
+    in_flight: set[Op] = set()
+    for action, op, _ in steps:
+        if action != Action.RUN:
+            in_flight ^= {op}
+        elif isinstance(op.work.routine, KernelRoutine):
+            found |= in_flight
+    return found
 
 
 def _switch(cb: BatchBuilder, value: Register, cases: range, case: Callable[[int], None]) -> None:

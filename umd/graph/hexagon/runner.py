@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -16,9 +16,12 @@ from accelemu.umd.compiler.backends.hexagon import HexagonBackend
 from accelemu.umd.compiler.ir.scalars import OPERATORS, Binary, Expr, Var
 from accelemu.umd.graph.hexagon.batch import Address, Call, emit_batch
 from accelemu.umd.graph.hexagon.kernels import KernelRoutine
-from accelemu.umd.graph.lowering import KernelWork, Routine, resolve
+from accelemu.umd.graph.graph import HostNode, KernelNode
+from accelemu.umd.graph.hexagon.products import Product
+from accelemu.umd.hexagon.target import round_up
+from accelemu.umd.graph.lowering import KernelWork, Lowering, Routine, resolve
 from accelemu.umd.graph.memory import Memory
-from accelemu.umd.graph.runlist import Block
+from accelemu.umd.graph.runlist import TCM_ALIGNMENT, Block
 from accelemu.umd.graph.runners import StreamRunner
 from accelemu.umd.graph.schedule import Op, Schedule, schedule
 from accelemu.umd.graph.tensor import Integer, Tensor
@@ -39,17 +42,24 @@ class HexagonRunner(StreamRunner):
         self._backend = backend
         self._capacity: int = device.figures["vtcm.bytes"]
         self._ring = min(backend.threads - 1, 1)
-        """For transfers in the background. A kernel pops the main thread's ring by count."""
+        """For the transfers that run beside a kernel, if there is a second thread."""
         self._routines: dict[Routine, KernelRoutine] = {}
         self._codes: dict[int, bytes] = {}
         self._integers: Sequence[str] = ()
+
+    def lower(self, node: KernelNode | HostNode, lowering: Lowering) -> Iterable[Op]:
+        product = isinstance(node, KernelNode) and Product.of(node, self.device.figures)
+        return [product.op()] if product else lowering.ops(node)
 
     def split(self, ops: Sequence[Op]) -> list[Sequence[Op]]:
         return [ops[at : at + _BATCH_OPS] for at in range(0, len(ops), _BATCH_OPS)]
 
     def plan(self, ops: Sequence[Op], private: set[Block], window: int) -> Schedule:
         residents = self._residents(ops, private)
-        lowered = [self._kernel_op(op, residents) for op in ops]
+        lowered: list[Op] = []
+        for op in ops:
+            staged = isinstance(op.work, Product)
+            lowered += op.work.stages(residents) if staged else [self._kernel_op(op, residents)]
         return schedule(lowered, self._capacity, window=window, depths=self._backend.depths)
 
     async def load(self, numbering: Numbering, integers: Sequence[str]) -> None:
@@ -72,9 +82,12 @@ class HexagonRunner(StreamRunner):
             self._routines[routine] = KernelRoutine(self._backend, routine.step)
         return self._routines[routine]
 
+    def _scratch(self, work: KernelWork | Product) -> int:
+        return (work if isinstance(work, Product) else self._routine(work.routine)).scratch
+
     def _residents(self, ops: Sequence[Op], private: set[Block]) -> dict[Block, Block]:
         """A VTCM block for each intermediate that all its users have room for, smallest first."""
-        taken = {op: Block("", self._routine(op.work.routine).scratch).room for op in ops}
+        taken = {op: round_up(self._scratch(op.work), TCM_ALIGNMENT) for op in ops}
         users: dict[Block, list[Op]] = defaultdict(list)
         for op in ops:
             for block in dict.fromkeys((*op.reads, *op.writes)):
