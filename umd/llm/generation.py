@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from accelemu.umd.device import Device
 from accelemu.umd.graph import PreparedGraph
 from accelemu.umd.llm.config import EMBEDDING
 from accelemu.umd.llm.decoder import Decoder
+from accelemu.umd.llm.forward import forward
 from accelemu.umd.matmul import Array
 
 PREFILL, DECODE = "prefill", "decode"
@@ -48,7 +48,7 @@ class Generator:
 
 @contextlib.asynccontextmanager
 async def load(
-    decoder: Decoder, device: Device, prompt: int, batch: int, *, timing_only: bool, **options: Any
+    decoder: Decoder, prompt: int, batch: int, *, timing_only: bool, **options: Any
 ) -> AsyncIterator[Generator]:
     """Compile and upload what a prompt of so many tokens needs. `options` are `prepare`'s."""
     runs = [(PREFILL, min(batch, prompt)), (PREFILL, prompt % batch)]
@@ -56,6 +56,7 @@ async def load(
     async with contextlib.AsyncExitStack() as stack:
         graphs = {}
         for run in dict.fromkeys(run for run in runs if run[1]):
-            prepared = await decoder.graph(*run).prepare(device, timing_only=timing_only, **options)
+            graph = forward(decoder, *run)
+            prepared = await graph.prepare(decoder.device, timing_only=timing_only, **options)
             graphs[run] = await stack.enter_async_context(prepared)
         yield Generator(decoder, batch, timing_only, graphs)

@@ -17,6 +17,7 @@ from accelemu.umd.compiler.frontend.views import View
 from accelemu.umd.compiler.ir.nodes import Op
 from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS, MatmulPlan, plan_matmul
+from accelemu.umd.hexagon.matvec import emit_matvec
 from accelemu.umd.hexagon.target import Target
 from accelemu.umd.matmul import MatmulSpec
 
@@ -56,7 +57,7 @@ def emit(emitter: Emitter[HexagonBuilder], op: Op, target: Target) -> None:
             op.where,
         )
     c, a, b = (emitter.tile(window).address for window in (*op.writes, *op.reads))
-    emit_matmul(emitter.cb, plan, a, b, c)
+    (emit_matvec if m == 1 else emit_matmul)(emitter.cb, plan, a, b, c)
     emitter.cb.cache_flush()  # It stores through the cache, and compiled transfers go past that.
 
 
