@@ -21,7 +21,7 @@ from accelemu.tools.run.experiment import Experiment
 from accelemu.tools.run.parameters import parameters_of
 from accelemu.tools.run.request import Outcome
 from accelemu.tools.run.script import line_in
-from accelemu.tools.run.target import describe_error, only_error
+from accelemu.tools.run.target import describe_error, is_model, only_error
 from accelemu.tools.spreadsheet import write_csv
 from accelemu.tools.workloads import load_workload, workload_names
 from accelemu.uapi.errors import InputError
@@ -35,7 +35,7 @@ class _RunCommand(click.Command):
 
 
 @click.command("run", cls=_RunCommand)
-@click.argument("target", metavar="WORKLOAD|SCRIPT.py|LAYERS.csv|CAPTURE")
+@click.argument("target", metavar="WORKLOAD|SCRIPT.py|MODEL.onnx|LAYERS.csv|CAPTURE")
 @options.pairs_option(
     "-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main."
 )
@@ -68,6 +68,11 @@ def command(
     as_json: bool,
 ) -> None:
     """Run a built-in workload, or a script that defines `async def main(machine)`.
+
+    An ONNX model is a file, a folder, or OWNER/NAME[/FILE] on huggingface.co. It takes
+    -p AXIS=LENGTH or -p INPUT=1x128 for dynamic shapes, -p precision=fp16|bf16|fp32,
+    -p fallback=host for ops that the device lacks, and -p compare=true to find the first layer
+    that departs from ONNX's reference evaluator.
 
     Given a trace, ours or a real kernel's, replay its jobs through the scheduler: with
     -p policy=fifo|rr|fair, -p credits=N, or -p high=CLIENT (also normal and low).
@@ -131,7 +136,7 @@ def command(
 
 def _is_capture(target: str) -> bool:
     path = Path(target)
-    if target in workload_names() or path.suffix.lower() in (".py", ".onnx", ".csv"):
+    if target in workload_names() or is_model(target) or path.suffix.lower() in (".py", ".csv"):
         return False
     return bool(path.suffix) or path.exists()
 

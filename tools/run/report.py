@@ -37,7 +37,7 @@ def as_text(title: str, activity: Activity, outcome: Outcome, width: int) -> str
         parts.append(outcome.show(width))
     elif activity.first_start is not None:
         parts += [
-            _times(activity),
+            times(activity),
             timeline(activity, activity.first_start, activity.device_time, width),
         ]
     rows = [("failed", failure.replace("\n", "; ")) for failure in activity.failures[:_MAX_NAMES]]
@@ -77,7 +77,7 @@ def timeline(
     return f"{gantt(lanes[:_MAX_LANES], 0, length, width, glyphs)}\n{legend(glyphs)}{more}"
 
 
-def _times(activity: Activity) -> str:
+def times(activity: Activity) -> str:
     names = list(dict.fromkeys(job.name for job in activity.jobs.values() if job.name))
     jobs = f"{activity.job_count:,}"
     if names:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,9 @@ from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd import JobError
 
 Body = Callable[[Request], Awaitable[Outcome]]
+
+_FILE_SUFFIXES = (".py", ".csv", ".json", ".jsonl", ".gz", ".txt", ".dat", ".pftrace")
+"""A name that ends so is a file that is missing, and is not looked for on the hub."""
 
 
 @contextlib.contextmanager
@@ -35,6 +39,11 @@ def load_body(
 
             yield body
         return
+    if is_model(target):
+        from accelemu.tools.run.model import ModelRun  # It needs the extra `onnx`.
+
+        yield ModelRun(target, parameters, inputs, outputs)
+        return
     if target.lower().endswith(".csv"):
         from accelemu.tools.topology.workload import Topology
 
@@ -50,6 +59,16 @@ def load_body(
                 hint = did_you_mean(name, known)
                 raise InputError(f"{flag} {name}: {target} has no such array; {hint}")
     yield functools.partial(workload.run, **bind_parameters(workload.run, parameters, target))
+
+
+def is_model(target: str) -> bool:
+    """Whether it is an ONNX file, a folder, or `OWNER/NAME` on the hub."""
+    path = Path(target)
+    if path.suffix.lower() == ".onnx" or target in workload_names():
+        return target not in workload_names()
+    if path.exists() or not (hub_name := re.fullmatch(r"(\w[\w.-]*)/\w[\w.-]*", target)):
+        return path.is_dir()
+    return not (Path(hub_name[1]).exists() or path.suffix.lower() in _FILE_SUFFIXES)
 
 
 def only_error(error: BaseException) -> BaseException:

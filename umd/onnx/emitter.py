@@ -1,0 +1,314 @@
+"""Turns values into the nodes of a graph, over the op library.
+
+A value's place is a strided view of a tensor, and an op writes its result in the order in which
+its operands already lie. So a network of convolutions stays channels-last from end to end, and
+attention's heads are never transposed. A copy is made only where an op cannot follow the strides.
+"""
+
+import functools
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from accelemu.umd import ops
+from accelemu.umd.graph import Graph, Tensor
+from accelemu.umd.onnx import protos, reference
+from accelemu.umd.onnx.fusion import Fusion, Group, seen_through
+from accelemu.umd.onnx.types import Array, DType, Shape, compact, storage, stored
+from accelemu.umd.onnx.values import VIEWS, Label, Value
+from accelemu.umd.ops.batched_attention import batched_attention
+from accelemu.umd.ops.folds import fold
+from accelemu.umd.ops.pointwise import write
+from accelemu.umd.ops.strided import Planes, Strided
+
+
+@attrs.frozen
+class _Fill:
+    number: float
+
+    def __call__(self) -> float:
+        return self.number
+
+
+class Emitter:
+    def __init__(
+        self, name: str, results: Mapping[str, Value], precision: DType, opsets: Mapping[str, int]
+    ) -> None:
+        self.graph = Graph(name)
+        self.places: dict[Value, Strided] = {}
+        self.labels: dict[Value, Label] = {}
+        """The layer that wrote each value that has a place, but for inputs and constants."""
+        self._fusion, self._opsets = Fusion(results.values(), precision), opsets
+        self._results = set(results.values())
+        self._copies: dict[tuple[Value, DType], Strided] = {}
+        self._parts: dict[Value, list[Tensor]] = {}
+        titles = self._titles()
+        for value in self._fusion.order:
+            if not value.known and value not in self._fusion.inner:
+                self._label = titles[value]
+                self.places[value] = self._emit(value)
+                source = value.inputs[0] if value.kind in VIEWS else value
+                self.labels[value] = self.labels.get(source, self._label)
+        for output, value in results.items():
+            self._label, place = titles[value], self.places[value]
+            given = any(place.base.block is each.block for each in self._inputs())
+            self.graph.output(output, self._tensor(self._copy(place) if given else place))
+
+    def _inputs(self) -> list[Tensor]:
+        return [each for each in self.graph.inputs.values() if isinstance(each, Tensor)]
+
+    def _titles(self) -> dict[Value, Label]:
+        """A layer has the name of its anchor, or else of its last step, and the ops of all."""
+        names, kinds = {}, defaultdict[str, dict[str, None]](dict)
+        for value in self._fusion.order:
+            if not value.known and value not in self._fusion.inner:
+                group = self._fusion.groups.get(value, Group([value]))
+                labels = [
+                    each.label for each in (*group.chain[-1:], *group.members[::-1]) if each.label
+                ]
+                names[value] = labels[0 if group.chain else -1].name
+                kinds[names[value]].update(dict.fromkeys(label.op for label in labels))
+        return {value: Label(name, "+".join(kinds[name])) for value, name in names.items()}
+
+    def _emit(self, value: Value) -> Strided:
+        if value.kind in VIEWS:
+            source = self.places[value.inputs[0]]
+            view = seen_through(source, [value])
+            return view or Strided.dense(self._copy(source, self._held(value)).base, value.shape)
+        emit: Callable[[Value], Strided] = getattr(self, f"_{value.kind}")
+        return emit(value)
+
+    # Operands and results.
+
+    def _held(self, value: Value) -> DType:
+        return storage(self._fusion.held_as(value))
+
+    def _add(self, call: ops.Call, out: Tensor | None = None) -> Tensor:
+        return self.graph.add(call, name=self._label.name, op=self._label.op, out=out)
+
+    def _new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Strided:
+        order = range(len(shape)) if order is None else order
+        tensor = self.graph.empty([shape[axis] for axis in order], dtype, name=self._label.name)
+        return Strided.of(tensor).transpose(np.argsort(order).tolist())
+
+    def _write(self, target: Strided, function: Any, *views: Strided) -> Strided:
+        self._add(write(target, function, *views), target.base)
+        return target
+
+    def _copy(self, view: Strided, dtype: DType | None = None) -> Strided:
+        return self._write(self._new(view.shape, dtype or view.dtype), None, view)
+
+    def _place(self, value: Value) -> Strided:
+        if value not in self.places:
+            self.places[value] = self._upload(
+                compact(value.array), storage(value.dtype)
+            ).broadcast_to(value.shape)
+        return self.places[value]
+
+    def _upload(self, array: Array, dtype: DType) -> Strided:
+        return Strided.of(
+            self.graph.constant(array, dtype=dtype, name=f"a constant of {self._label.name}")
+        )
+
+    def _dense(self, value: Value, dtype: DType | None = None) -> Strided:
+        """With no gaps, in the order of its axes. A copy is shared by all who need one."""
+        key = value, dtype or (storage(value.dtype) if value.known else self.places[value].dtype)
+        if key not in self._copies:
+            if value.known:
+                self._copies[key] = self._upload(value.array, key[1])
+            else:
+                place = self.places[value]
+                ready = place.contiguous and place.dtype == key[1]
+                self._copies[key] = place if ready else self._copy(place, key[1])
+        return self._copies[key]
+
+    def _matrices(self, value: Value, dtype: DType | None = None) -> Strided:
+        place = None if value.known else self.places[value]
+        return (
+            place
+            if place and place.plain and dtype in (None, place.dtype)
+            else self._dense(value, dtype)
+        )
+
+    def _tensor(self, view: Strided) -> Tensor:
+        view = view if view.contiguous else self._copy(view)
+        tensor: Tensor = view.base.reshape(-1)[view.offset : view.offset + math.prod(view.shape)]
+        return tensor.reshape(view.shape)
+
+    def _order(self, result: Value, sources: Sequence[Value]) -> list[int] | None:
+        """That of the first operand that has all the result's axes in memory."""
+        for source in () if result in self._results else sources:
+            place = None if source.known else self.places[source]
+            if (
+                place
+                and len(place.shape) == result.ndim
+                and all(
+                    step or side == 1
+                    for side, step in zip(
+                        result.shape, place.broadcast_to(place.shape).strides, strict=True
+                    )
+                )
+            ):
+                return place.order
+        return None
+
+    def _run(self, call: ops.Call, value: Value) -> Strided:
+        """A kernel converts what it stores, so any op can give any type."""
+        return Strided.dense(self._add(attrs.evolve(call, dtype=self._held(value))), value.shape)
+
+    # One for each kind of value.
+
+    def _input(self, value: Value) -> Strided:
+        return Strided.of(self.graph.input(value.details[0], value.shape, storage(value.dtype)))
+
+    def _map(self, value: Value) -> Strided:
+        group = self._fusion.groups[value]
+        if not group.chain:
+            operands = list(group.operands)
+            target = self._new(value.shape, self._held(value), self._order(value, operands))
+            return self._write(target, group.formula(operands), *map(self._place, operands))
+        *views, anchor = group.chain
+        others = [each for each in group.operands if each is not group.chain[0]]
+        extras = [self._place(each).broadcast_to(value.shape) for each in others]
+        for view in views:
+            extras = [self._undo(each, view) for each in extras]
+        emit = self._matmul if anchor.kind == "matmul" else self._fold
+        result = emit(anchor, self._held(value), group.formula([group.chain[0], *others]), extras)
+        seen = seen_through(result, views[::-1])
+        assert seen is not None
+        return seen
+
+    def _undo(self, operand: Strided, view: Value) -> Strided:
+        """The operand as it would look from before the view."""
+        if view.kind == "transpose":
+            return operand.transpose(np.argsort(view.details[0]).tolist())
+        shape = view.inputs[0].shape
+        return operand.reshape(shape) or Strided.dense(self._copy(operand).base, shape)
+
+    def _matmul(
+        self,
+        value: Value,
+        dtype: DType | None = None,
+        function: Any = None,
+        extras: Sequence[Strided] = (),
+    ) -> Strided:
+        a, b = (self._matrices(each, self._fusion.operand_type(value)) for each in value.inputs)
+        operands = [each if Planes.of(each).loadable else self._copy(each) for each in extras]
+        call = ops.matmul(
+            a, b, activation=function, operands=operands, dtype=dtype or self._held(value)
+        )
+        return Strided.of(self._add(call))
+
+    def _fold(
+        self,
+        value: Value,
+        dtype: DType | None = None,
+        function: Any = None,
+        extras: Sequence[Strided] = (),
+    ) -> Strided:
+        x, *weights = map(self._place, value.inputs)
+        target = self._new(value.shape, dtype or self._held(value))
+        self._add(
+            fold(target, value.details[0], x, next(iter(weights), None), function, extras),
+            target.base,
+        )
+        return target
+
+    def _attention(self, value: Value) -> Strided:
+        q, k, v = (self._matrices(x, self._fusion.operand_type(value)) for x in value.inputs[:3])
+        mask = self._matrices(value.inputs[3]) if value.inputs[3:] else None
+        order, (user, *others) = None, self._fusion.users[value] or [value]
+        if not others and user.kind == "transpose" and user.details[0][-1] == value.ndim - 1:
+            order = user.details[0]
+        target = self._new(value.shape, self._held(value), order)
+        self._add(batched_attention(target, q, k, v, mask, value.details[0]), target.base)
+        return target
+
+    def _softmax(self, value: Value) -> Strided:
+        return self._run(ops.softmax(self._tensor(self._dense(value.inputs[0]))), value)
+
+    def _norm(self, value: Value) -> Strided:
+        epsilon, centred = value.details
+        operands = [self._tensor(self._dense(each)) for each in value.inputs]
+        norm: Callable[..., ops.Call] = ops.layer_norm if centred else ops.rms_norm
+        return self._run(norm(*operands, epsilon=epsilon), value)
+
+    def _gather(self, value: Value) -> Strided:
+        table, indices = (self._tensor(self._dense(each)) for each in value.inputs)
+        return self._run(ops.gather(table, indices), value)
+
+    def _reduce(self, value: Value) -> Strided:
+        """The axes must be neighbours in memory, or are first made so."""
+        (kind, axes), x = value.details, self._place(value.inputs[0])
+        order = [axis for axis in x.order if x.shape[axis] > 1]
+        places = [at for at, axis in enumerate(order) if axis in axes]
+        if places[-1] - places[0] >= len(axes):
+            order = sorted(order, key=axes.__contains__)
+            places = list(range(len(order)))[-len(axes) :]
+        sides = [x.shape[axis] for axis in order]
+        order = [axis for axis in range(value.ndim) if axis not in order] + order
+        rows = self._tensor(x.transpose(order)).reshape(
+            math.prod(sides[: places[0]]), -1, math.prod(sides[places[-1] + 1 :])
+        )
+        result = self._run(ops.reduce(kind, rows, 1), value).base
+        return Strided.dense(result, [value.shape[a] for a in order]).transpose(
+            np.argsort(order).tolist()
+        )
+
+    def _concat(self, value: Value) -> Strided:
+        (axis,), start = value.details, 0
+        target = self._new(value.shape, self._held(value), self._order(value, value.inputs))
+        for part in value.inputs:
+            self._write(target.narrow(axis, start, part.shape[axis]), None, self._place(part))
+            start += part.shape[axis]
+        return target
+
+    def _pad(self, value: Value) -> Strided:
+        (x, fill), (corner, dense) = value.inputs, value.details
+        if x.shape == value.shape:
+            return self._dense(x, self._held(value))
+        target = self._new(
+            value.shape, self._held(value), None if dense else self._order(value, [x])
+        )
+        if fill.number is None:
+            self._write(target, None, self._place(fill))
+        else:
+            self._write(target, _Fill(fill.number))
+        inside = target
+        for axis, (start, count) in enumerate(zip(corner, x.shape, strict=True)):
+            inside = inside.narrow(axis, start, count)
+        if x.size:
+            self._write(inside, None, self._place(x))
+        return target
+
+    def _host(self, value: Value) -> Strided:
+        node, forms = value.details
+        pairs = dict(zip(protos.reads(node), value.inputs, strict=True))
+        constants = {name: each.array for name, each in pairs.items() if each.known}
+        types = {name: each.dtype for name, each in pairs.items() if not each.known}
+        inputs = [self._tensor(self.places[pairs[name]]) for name in types]
+        outputs = self._parts[value] = [
+            self.graph.empty(shape, storage(dtype)) for shape, dtype in forms
+        ]
+        function = functools.partial(_on_host, node, self._opsets, constants, types)
+        self.graph.host(function, inputs, outputs, name=self._label.name, op=self._label.op)
+        return Strided.of(outputs[0])
+
+    def _part(self, value: Value) -> Strided:
+        return Strided.of(self._parts[value.inputs[0]][value.details[0]])
+
+
+def _on_host(
+    node: Any,
+    opsets: Mapping[str, int],
+    constants: Mapping[str, Array],
+    types: Mapping[str, DType],
+    *arrays: Array,
+) -> list[Array]:
+    given = {name: a.astype(dtype) for (name, dtype), a in zip(types.items(), arrays, strict=True)}
+    results = reference.evaluate(node, opsets, {**constants, **given})
+    return [stored(f"'{name}'", array) for name, array in results.items()]

@@ -1,0 +1,316 @@
+"""From a model's nodes and the shapes of its inputs to values, folding what is constant.
+
+A model is imported in stages. Nearly all have one. A stage ends early only where a shape or a
+branch depends on numbers that the device has yet to compute; the next begins with those in hand.
+"""
+
+import math
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
+
+import attrs
+import numpy as np
+import onnx
+from onnx import NodeProto, helper, numpy_helper
+
+from accelemu.uapi.errors import InputError
+from accelemu.umd.onnx import protos, reference, values
+from accelemu.umd.onnx.lowering import EXPANDED, SHAPE_ONLY
+from accelemu.umd.onnx.model import Model
+from accelemu.umd.onnx.node import LOWERINGS, Node, Refusal
+from accelemu.umd.onnx.recognise import recognise
+from accelemu.umd.onnx.room import check_room
+from accelemu.umd.onnx.tensors import read_tensor
+from accelemu.umd.onnx.types import DEVICE_TYPES, Array, DType, Shape, describe, from_onnx, overflow
+from accelemu.umd.onnx.values import Label, Value
+
+Scope = MutableMapping[str, Value]
+Types = dict[str, onnx.TypeProto]
+
+CLAIMED = frozenset({*LOWERINGS, *EXPANDED, "If"})
+_SELF_FOLDING = SHAPE_ONLY | {"DequantizeLinear", "Expand", "Identity", "If", "Transpose"}
+"""Their lowerings make constants that take less memory than the evaluator's would."""
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+_SHAPE_DATA = 64
+"""The most elements of a constant that shape inference is shown."""
+_EXAMPLES = 3
+
+
+class UnsupportedError(InputError):
+    """The model has nodes that the device cannot run. `ops` has their names, by the reason."""
+
+    def __init__(self, model: str, ops: Mapping[str, Sequence[str]]) -> None:
+        self.ops = dict(ops)
+        lines = [
+            f"  {op}: {', '.join(names[:_EXAMPLES])}"
+            + f" and {len(names) - _EXAMPLES:,} more" * (len(names) > _EXAMPLES)
+            for op, names in sorted(ops.items())
+        ]
+        hint = "To run them on the host instead, give -p fallback=host"
+        super().__init__("\n".join([f"{model} has ops that the device cannot run:", *lines, hint]))
+
+
+class _NotYetKnown(Exception):
+    """A shape depends on a value that the device has to compute first."""
+
+
+@attrs.define(eq=False)
+class Stage:
+    end: int = 0
+    """The first node of the next stage."""
+    inputs: dict[str, Value] = attrs.Factory(dict)
+    results: dict[str, Value] = attrs.Factory(dict)
+    """What the model's outputs and its later nodes take from it, constants included."""
+    named: dict[str, Value] = attrs.Factory(dict)
+    """Every tensor of its nodes."""
+    consulted: dict[str, Array] = attrs.Factory(dict)
+    """The inputs whose numbers decided shapes, and so must be the same if it is run again."""
+    limits: dict[str, int] = attrs.Factory(dict)
+    """For inputs that are indices, the length of the shortest table that they pick from."""
+    folded: int = 0
+
+
+@attrs.define(eq=False)
+class Importer:
+    model: Model
+    arrays: Mapping[str, Array]
+    """The model's inputs, and the results of earlier stages."""
+    unknown: Collection[str]
+    """Those of `arrays` of which only the shape means anything."""
+    host_fallback: bool
+    _stage: Stage = attrs.Factory(Stage)
+    _refused: dict[str, list[str]] = attrs.Factory(lambda: defaultdict(list))
+
+    def stage(self, start: int, constants: Mapping[str, Value]) -> Stage:
+        stage, nodes = self._stage, self.model.nodes
+        for name, array in self.arrays.items():
+            if array.dtype not in DEVICE_TYPES and array.dtype.kind not in "iufcV":
+                raise InputError(f"input '{name}' holds strings, which are not supported")
+            stage.inputs[name] = values.make("input", (), array.shape, array.dtype, name)
+            stage.inputs[name].label = Label(name, "input")
+        scope: Scope = ChainMap(stage.named, stage.inputs, dict(constants))
+        stage.end = len(nodes)
+        for at, node in enumerate(nodes[start:], start):
+            try:
+                self._place(node, scope)
+            except _NotYetKnown:  # The rest is still looked through, for ops to refuse.
+                if at < stage.end:
+                    later = [name for each in nodes[at:] for name in protos.reads(each)]
+                    wanted = (*later, *self.model.outputs)
+                    stage.end, stage.results = at, {n: scope[n] for n in wanted if n in scope}
+                    scope = ChainMap({}, scope)
+                if self.host_fallback:
+                    break
+        if self._refused:
+            raise UnsupportedError(self.model.name, self._refused)
+        if stage.end == len(nodes):
+            stage.results = {name: scope[name] for name in self.model.outputs}
+        return stage
+
+    def _place(self, node: NodeProto, scope: Scope) -> None:
+        """On the device, or else on the host, or else among the refused."""
+        op, name = protos.op_name(node), protos.node_name(node)
+        if any(each not in scope for each in protos.reads(node)):
+            if op not in CLAIMED:  # An earlier node's shapes are unknown, so only this can be told.
+                self._refused[op].append(name)
+            return
+        try:
+            self._lower(node, scope, Label(name, node.op_type))
+        except Refusal as refusal:
+            if self.host_fallback:
+                self._on_host(node, scope)
+            else:
+                self._refused[f"{op} {refusal}".strip()].append(name)
+                for output, form in _forms(self._infer(node, scope)).items():
+                    scope[output] = Value("refused", (), *form, label=Label(name, op))
+        except (ValueError, TypeError, IndexError, ArithmeticError) as error:
+            given = ", ".join(describe(scope[n].dtype, scope[n].shape) for n in node.input if n)
+            raise InputError(f"{self.model.name}: node '{name}', {op}({given}): {error}") from None
+
+    def _lower(self, node: NodeProto, scope: Scope, label: Label) -> None:
+        op, read = protos.op_name(node), [scope[name] for name in protos.reads(node)]
+        types = self._infer(node, scope)
+        constant = all(each.known for each in read) and not op.startswith(_RANDOM)
+        self._stage.folded += constant or op in SHAPE_ONLY
+        if constant and op not in _SELF_FOLDING and self._schema(node):
+            for name, (shape, dtype) in _forms(types).items():
+                check_room(f"'{name}'", math.prod(shape) * dtype.itemsize)
+            arrays = {name: scope[name].array for name in protos.reads(node)}
+            results = reference.evaluate(node, self.model.opsets, arrays)
+            scope.update({name: values.constant(array) for name, array in results.items()})
+        elif op == "If":
+            self._branch(node, scope, label)
+        elif op in EXPANDED:
+            self._expand(node, scope, label)
+        elif op in LOWERINGS:
+            self._apply(node, scope, label, checked=not constant and op not in SHAPE_ONLY)
+        else:
+            raise Refusal
+
+    def _apply(self, node: NodeProto, scope: Scope, label: Label, *, checked: bool) -> None:
+        def check(each: Sequence[Value]) -> None:
+            for value in each if checked else ():
+                if value.dtype not in DEVICE_TYPES:
+                    raise Refusal(f"of {'strings' if value.dtype.hasobject else value.dtype}")
+
+        op, inputs = protos.op_name(node), [scope[name] if name else None for name in node.input]
+        count = max((at + 1 for at, name in enumerate(node.output) if name), default=0)
+        opset, given = self.model.opsets[""], protos.attributes(node)
+        view = Node(op, opset, inputs, count, given, self._resolve, self._limit)
+        check(view.given)
+        made = LOWERINGS[op](view)
+        results = dict(zip(node.output, [made] if isinstance(made, Value) else made, strict=False))
+        if len(results) < len(set(node.output[:count])):
+            raise Refusal(f"with {count} outputs")
+        results.pop("", None)
+        check(list(results.values()))
+        fresh = list(values.ordered(results.values(), lambda each: each.label is not None))
+        for value in fresh:
+            for source in value.inputs:
+                if source.known and not source.quantised and overflow(source.array) is not None:
+                    raise Refusal("with a constant beyond 32 bits")
+        for value in fresh:
+            value.label = label
+        for name, value in results.items():
+            if op.endswith("Normalization") and value.step == "add":  # Its scale comes first.
+                first, *rest = value.inputs
+                value = attrs.evolve(value, inputs=(recognise(first, label.name), *rest))
+            scope[name] = recognise(value, label.name)
+
+    def _expand(self, node: NodeProto, scope: Scope, label: Label) -> None:
+        schema, opset = self._schema(node), self.model.opsets[""]
+        if schema is None:
+            raise Refusal
+        versions = (
+            *schema.function_opset_versions,
+            *schema.context_dependent_function_opset_versions,
+        )
+        version = max((each for each in versions if each <= opset), default=None)
+        if version is None:
+            raise Refusal(f"in opset {opset}")
+        if version in schema.function_opset_versions:
+            text = schema.get_function_with_opset_version(version)
+        else:
+            types = [_type_of(scope[n]) if n else onnx.TypeProto() for n in node.input]
+            text = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), [each.SerializeToString() for each in types]
+            )
+        if not text:
+            raise Refusal("with these attributes")
+        defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
+        body = protos.instantiate(onnx.FunctionProto.FromString(text), node, "\0", defaults)
+        inner = self._inside(body, scope, {}, label)
+        scope.update({name: inner[name] for name in node.output if name})
+
+    def _branch(self, node: NodeProto, scope: Scope, label: Label) -> None:
+        taken = self._resolve(scope[node.input[0]]).any()
+        graph = protos.attributes(node)["then_branch" if taken else "else_branch"]
+        own = {each.name: values.constant(read_tensor(each)) for each in graph.initializer}
+        inner = self._inside(graph.node, scope, own, None)
+        scope.update({n: inner[o.name] for n, o in zip(node.output, graph.output, strict=True)})
+
+    def _inside(
+        self, nodes: Sequence[NodeProto], scope: Scope, own: Scope, label: Label | None
+    ) -> Scope:
+        inner = ChainMap(own, scope)
+        for node in nodes:
+            for name in protos.reads(node):
+                if name not in inner:
+                    raise ValueError(f"'{name}' is used in its graph, but has no value")
+            try:
+                self._lower(node, inner, label or Label(protos.node_name(node), node.op_type))
+            except Refusal as refusal:
+                raise Refusal(f"with {protos.op_name(node)} {refusal}") from None
+            except _NotYetKnown as unknown:
+                if not any(unknown.args[0] is value for value in scope.values()):
+                    raise Refusal("with shapes that depend on its own results") from None
+                raise
+        return inner
+
+    def _on_host(self, node: NodeProto, scope: Scope) -> None:
+        names, outputs = protos.reads(node), list(filter(None, node.output))
+        if self._schema(node) is None:
+            raise InputError(
+                f"{self.model.name}: node '{protos.node_name(node)}': neither the device nor the "
+                f"host can run {protos.op_name(node)}, which is not one of ONNX's own ops"
+            )
+        forms = _forms(self._infer(node, scope))
+        if len(forms) < len(outputs):  # Only running it will tell its shapes.
+            arrays = {name: self._resolve(scope[name]) for name in names}
+            results = reference.evaluate(node, self.model.opsets, arrays)
+            forms = {name: (array.shape, array.dtype) for name, array in results.items()}
+        if any(dtype.hasobject or dtype.kind in "SU" for _, dtype in forms.values()):
+            raise InputError(
+                f"node '{protos.node_name(node)}' gives strings, which are not supported"
+            )
+        label, parts = Label(protos.node_name(node), node.op_type), [forms[n] for n in outputs]
+        inputs = tuple(scope[name] for name in names)
+        call = Value("host", inputs, (), np.dtype(bool), (node, parts), label)
+        for at, name in enumerate(outputs):
+            scope[name] = Value("part", (call,), *parts[at], (at,), label)
+
+    def _resolve(self, value: Value) -> Array:
+        if value.known:
+            return value.array
+        if value.kind != "input":
+            raise _NotYetKnown(value)
+        (name,) = value.details
+        if name in self.unknown:
+            how = (
+                "give it with --in" if name in self.model.inputs else "--timing-only computes none"
+            )
+            raise InputError(f"a shape or a branch depends on the values of '{name}'; {how}")
+        return self._stage.consulted.setdefault(name, np.array(self.arrays[name]))
+
+    def _limit(self, indices: Value, length: int) -> None:
+        while indices.step in ("reshape", "transpose", "broadcast_to", "convert"):
+            indices = indices.inputs[0]
+        if indices.kind == "input" and indices.dtype.kind in "iu":
+            limits, (name,) = self._stage.limits, indices.details
+            limits[name] = min(limits.get(name, length), length)
+
+    def _schema(self, node: NodeProto) -> onnx.defs.OpSchema | None:
+        try:
+            return onnx.defs.get_schema(node.op_type, self.model.opsets[node.domain], node.domain)
+        except (KeyError, TypeError, onnx.defs.SchemaError):
+            return None
+
+    def _infer(self, node: NodeProto, scope: Scope) -> Types:
+        """ONNX's own check of a node's attributes, types and shapes; and its outputs' types."""
+        schema = self._schema(node)
+        if schema is None or any(protos.subgraphs(node)):
+            return {}
+        read = {name: scope[name] for name in node.input if name}
+        data = {
+            name: numpy_helper.from_array(value.array, name)
+            for name, value in read.items()
+            if value.known and value.size <= _SHAPE_DATA
+        }
+        opsets = [helper.make_opsetid(*pair) for pair in self.model.opsets.items()]
+        types = {name: _type_of(value) for name, value in read.items()}
+        try:
+            return onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
+        except (
+            onnx.checker.ValidationError,
+            onnx.shape_inference.InferenceError,
+            RuntimeError,
+        ) as error:
+            raise ValueError(
+                str(error).rpartition("Error] ")[2].strip().partition("\n")[0]
+            ) from None
+
+
+def _type_of(value: Value) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+
+
+def _forms(types: Types) -> dict[str, tuple[Shape, DType]]:
+    """The shapes and types of the outputs for which both are known."""
+    tensors = {name: each.tensor_type for name, each in types.items() if name}
+    return {
+        name: (tuple(side.dim_value for side in tensor.shape.dim), from_onnx(tensor.elem_type))
+        for name, tensor in tensors.items()
+        if tensor.elem_type
+        and tensor.HasField("shape")
+        and all(s.HasField("dim_value") for s in tensor.shape.dim)
+    }
