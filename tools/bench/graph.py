@@ -46,7 +46,9 @@ def graph_prepare() -> Iterator[Result]:
 
     def seconds(nodes: int, repeats: int) -> float:
         graph = _tangle(nodes)
-        return min(trio.run(_seconds_to_prepare, graph, clock=VirtualClock()) for _ in range(repeats))
+        return min(
+            trio.run(_seconds_to_prepare, graph, clock=VirtualClock()) for _ in range(repeats)
+        )
 
     small, large = seconds(1000, 3), seconds(10_000, 1)
     detail = f"{large:.2f} s / {small:.2f} s"

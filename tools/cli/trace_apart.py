@@ -60,7 +60,9 @@ def _render(found: Document, everything: bool) -> str:
     notes, pairs = lines(file_notes(found)), found["pairs"]
     if len(pairs) != 1:
         rows = [[p["a"], p["b"], p["reason"], p["parts"][0]["evidence"]] for p in pairs]
-        listed = short_table(("node", "next", "reason", ""), rows, "", None if everything else _ROWS)
+        listed = short_table(
+            ("node", "next", "reason", ""), rows, "", None if everything else _ROWS
+        )
         return sections(notes, listed or f"{found['graph']} has fewer than two nodes")
     a, b, reason, parts = pairs[0].values()
     verdict = "overlapped" if reason == OVERLAPPED else f"did not overlap: {reason}"

@@ -51,11 +51,11 @@ class _Network:
         return graph
 
     def expected(self, x: Array) -> Array:
-        x = x.astype(np.float32)
+        y: Array = x.astype(np.float32)
         for matrices in self.weights:
-            products = [x @ matrix.astype(np.float32) for matrix in matrices]
-            x = x + sum(p / np.sqrt((p * p).mean(1, keepdims=True) + _EPSILON) for p in products)
-        return x
+            products = [y @ matrix.astype(np.float32) for matrix in matrices]
+            y = y + sum(p / np.sqrt((p * p).mean(1, keepdims=True) + _EPSILON) for p in products)
+        return y
 
 
 async def run(

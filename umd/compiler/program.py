@@ -52,6 +52,8 @@ class Program:
             verify(function, backend.target)
         self.backend = backend
         self.modules = {m.after or FRONTEND: m for m in (module, *run_passes(module, context))}
+        self.sources: dict[str, str] = {}
+        """The text that another language's compiler made of the kernel, by its name for that."""
         self.sites: list[Op] = []
         self.steps = []
         for function in list(self.modules.values())[-1].functions:
@@ -86,8 +88,11 @@ class Program:
 
     def ir(self, after: str | None = None) -> str:
         """The IR after a pass or after `frontend`; by default, after the last pass."""
+        if after in self.sources:
+            return self.sources[after]
         if after is not None and after not in self.modules:
-            raise InputError(f"there is no pass '{after}'; {did_you_mean(after, self.modules)}")
+            hint = did_you_mean(after, [*self.sources, *self.modules])
+            raise InputError(f"there is no pass '{after}'; {hint}")
         return to_text(self.modules[after] if after else list(self.modules.values())[-1])
 
     def memory_plan(self) -> str:

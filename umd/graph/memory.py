@@ -128,9 +128,7 @@ class Memory:
         return True
 
     def _load(self, block: Storage) -> None:
-        values = np.asarray(block.source() if callable(block.source) else block.source)
-        if values.size * block.dtype.itemsize != block.size:
-            raise InputError(f"'{block.name}' must have shape {block.shape}, not {values.shape}")
+        values = block.values()
         self.array(Tensor(block, values.shape))[...] = values
 
     def _check_room(self, on_device: int, on_host: int) -> None:

@@ -78,9 +78,12 @@ def _host_tensors(graph: Graph) -> list[Tensor]:
 
 def _batches(ops: Sequence[Op], runner: Runner, shown: set[Storage], window: int) -> list[Schedule]:
     batches: list[Sequence[Op]] = []
-    for on_host, stretch in itertools.groupby(ops, lambda op: op.resource == HOST):
-        batches += [[op] for op in stretch] if on_host else runner.split(list(stretch))
-    users = Counter(b for ops in batches for b in {b for op in ops for b in (*op.reads, *op.writes)})
+    for on_host, group in itertools.groupby(ops, lambda op: op.resource == HOST):
+        stretch = list(group)
+        batches += [[op] for op in stretch] if on_host else runner.split(stretch)
+    users = Counter(
+        b for ops in batches for b in {b for op in ops for b in (*op.reads, *op.writes)}
+    )
     private: set[Block] = {
         block
         for block, count in users.items()

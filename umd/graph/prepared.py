@@ -142,7 +142,9 @@ class PreparedGraph:
                 self._memory.array(tensor)[...] = result
             await self._memory.sync((tensor.block for tensor in node.outputs), for_device=True)
         usual = sum(tensor.nbytes for tensor in operands) * NS // _HOST_BYTES_PER_NS
-        await self._process.clock.sleep(usual if node.seconds is None else round(node.seconds * SEC))
+        await self._process.clock.sleep(
+            usual if node.seconds is None else round(node.seconds * SEC)
+        )
 
     async def _report(self, failure: JobError | None) -> None:
         """Print what kernels printed, and raise a failure in the terms of its assertion."""

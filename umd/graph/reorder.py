@@ -66,7 +66,9 @@ class _MainThread:
         coming = self._coming
         while coming and coming[0][0] <= self._now:
             op = self._ops[index := heapq.heappop(coming)[1]]
-            heapq.heappush(self._launchable[op.resource] if op.background else self._runnable, index)
+            heapq.heappush(
+                self._launchable[op.resource] if op.background else self._runnable, index
+            )
         for name, ready in self._launchable.items():
             if ready and self._room_at(name) <= self._now:
                 return heapq.heappop(ready)

@@ -43,6 +43,15 @@ class Storage(Block):
     source: Source = attrs.field(default=None, repr=False)
     homes: dict[Device, Any] = attrs.field(factory=dict, repr=False)
     """Where it lies on each device, if it is lasting and a prepared graph has it there."""
+    forms: dict[Any, "Tensor"] = attrs.field(factory=dict, repr=False)
+    """The constants that have been derived from it, such as its tiles for HMX."""
+
+    def values(self) -> Array:
+        """Those of a constant that has them. They may still be of another shape or type."""
+        values = np.asarray(self.source() if callable(self.source) else self.source)
+        if values.size * self.dtype.itemsize != self.size:
+            raise InputError(f"'{self.name}' must have shape {self.shape}, not {values.shape}")
+        return values
 
     @property
     def lasting(self) -> bool:

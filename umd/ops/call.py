@@ -34,7 +34,7 @@ class Call:
     def compile(self, device: Device, **options: Any) -> Program:
         """Its arguments are a result, and those of `inputs` that are not None."""
         out = np.broadcast_to(np.zeros((), self.dtype), self.shape)
-        inputs = (each.stand_in() if _symbolic(each) else each for each in self.inputs)
+        inputs = (_array(each) if _symbolic(each) else each for each in self.inputs)
         return self.kernel.compile(device, out, *inputs, **{**self.constants, **options})
 
     async def run(self, device: Device, out: Operand | None = None, **options: Any) -> Operand:

@@ -147,7 +147,9 @@ async def test_one_dynamic_program_with_several_launches_serves_two_shapes(virtu
         np.testing.assert_allclose(out[key], np.exp(x - x.max(1, keepdims=True)), rtol=1e-5)
 
 
-async def test_weights_that_are_only_shapes_are_timed_and_too_many_are_refused(virtual_clock, monkeypatch):
+async def test_weights_that_are_only_shapes_are_timed_and_too_many_are_refused(
+    virtual_clock, monkeypatch
+):
     def model(gibibytes):
         graph = Graph("model")
         weights = graph.constant(None, (gibibytes << 16, 8, 512), np.float32, name="weights")
@@ -205,7 +207,9 @@ def test_a_part_of_a_tensor_is_numpys_if_that_is_contiguous(index):
     values = np.arange(24, dtype=np.int16).reshape(2, 3, 4)
     tensor = Graph().constant(values)
     if values[index].flags.c_contiguous:
-        np.testing.assert_array_equal(tensor[index].within(values.ravel().view("u1")), values[index])
+        np.testing.assert_array_equal(
+            tensor[index].within(values.ravel().view("u1")), values[index]
+        )
     else:
         with pytest.raises(InputError, match="not contiguous"):
             tensor[index]

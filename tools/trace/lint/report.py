@@ -75,7 +75,10 @@ def _matches(ours: Lint, theirs: Lint) -> list[list[int | None]]:
 
 
 def _header(profile: Document) -> list[str]:
-    name, whole = os.path.basename(profile["file"]), profile["GRAPH_EXECUTE_CRITICAL_ACCEL_TIME_CYCLE"]
+    name, whole = (
+        os.path.basename(profile["file"]),
+        profile["GRAPH_EXECUTE_CRITICAL_ACCEL_TIME_CYCLE"],
+    )
     wait, overlap = (sum(n[key] for n in profile["nodes"]) for key in ("NODE_WAIT", "NODE_OVERLAP"))
     return [
         f"{name}: {whole:,} {profile['unit']} in {count(len(profile['nodes']), 'node')}; the main "

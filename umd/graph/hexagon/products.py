@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import attrs
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NO_TILE, TILE, DType, Layout, Tile, Word
@@ -17,10 +18,11 @@ from accelemu.umd.compiler.frontend.values import as_dtype
 from accelemu.umd.graph.graph import KernelNode
 from accelemu.umd.graph.hexagon.batch import Address, Call
 from accelemu.umd.graph.runlist import Block, Op
-from accelemu.umd.graph.tensor import Tensor
+from accelemu.umd.graph.tensor import Array, Kind, Tensor, new_tensor
 from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS
 from accelemu.umd.hexagon.target import VECTOR_BYTES, ceil_div, round_up, run_spread
 from accelemu.umd.ops.products import matmul_kernel
+from accelemu.umd.ops.strided import Planes
 
 _MOST_CHUNKS = 256
 """A larger product is left to its kernel, whose code does not grow with it."""
@@ -56,7 +58,7 @@ class _Stage:
         )
         rows, columns, *depth = self.sizes
         if self.resource == "hmx":
-            cb.hmx_push(Matmul(dst, a, b, rows, columns, *depth))
+            cb.hmx_push(Matmul(dst, a, b, rows, columns, depth[0]))
         elif self.resource == "hvx":
             command = Vector(VectorOp.ADD if b.dtype else VectorOp.MOVE, dst, rows, columns, a, b)
             run_spread(cb, self.threads, command, (rows, columns))
@@ -95,14 +97,17 @@ class Product:
         if any(each.outer for each in planes) or m <= HVX_MAX_ROWS or k % TILE or not k:
             return None
         operands = [_matrix(t, p.offset, p.strides) for t, p in zip((c, a, b), planes, strict=True)]
+        strided = all(each.tile.stride < 1 << figures["dma.field_bits"] for each in operands)
+        if b.block.kind == Kind.CONSTANT:
+            operands[2] = _tiled_weights(b, planes[2])
         if bias:
             row = Tile(bias.offset, as_dtype(bias.dtype), Layout.PER_COLUMN)
             operands.append(_Matrix(bias.block, row))
         room = figures["vtcm.bytes"] // 16
-        mc = _even(m, min(4 * room // (2 * k), _MOST_ROWS))
+        # A chunk of a takes up to four of these, one of b one, and one of the sums two.
+        mc = _even(m, min(4 * room // (2 * k), 2 * room // (4 * 2 * TILE), _MOST_ROWS))
         nc = _even(n, min(room // (2 * k), 2 * room // (4 * (mc or 1)), _MOST_ROWS))
         fits = mc and nc and k < _MOST_ROWS and ceil_div(m, mc) * ceil_div(n, nc) <= _MOST_CHUNKS
-        strided = all(each.tile.stride < 1 << figures["dma.field_bits"] for each in operands)
         apart = c.block not in {each.block for each in operands[1:]}
         usable = fits and strided and apart
         return cls(node, figures, tuple(operands), m, n, k, mc, nc) if usable else None
@@ -133,12 +138,18 @@ class Product:
                 right = self._new(f"{part}b{tag}", k, columns, DType.F16, Layout.HMX_WEIGHT)
                 yield from self._format(right, b.at(0, column), k, columns)
                 sums = self._new(f"{part}c{tag}", rows, columns, DType.F16, Layout.HMX)
-                yield self._op(f"{sums.block.name}.hmx", "hmx", [sums, left, right], rows, columns, k)
+                yield self._op(
+                    f"{sums.block.name}.hmx", "hmx", [sums, left, right], rows, columns, k
+                )
                 addends = [each.at(0, column) for each in bias]
                 yield from self._finish(c.at(row, column), sums, addends, rows, columns)
 
     def _format(self, tiled: _Matrix, source: _Matrix, rows: int, columns: int) -> Iterator[Op]:
-        name, here = tiled.block.name, self._in_vtcm(source, f"{tiled.block.name}.raw", rows, columns)
+        name = tiled.block.name
+        if source.tile.layout == tiled.tile.layout:
+            yield self._op(f"{name}.load", "dma", [tiled, source], rows, columns)
+            return
+        here = self._in_vtcm(source, f"{name}.raw", rows, columns)
         if here is not source:
             yield self._op(f"{name}.load", "dma", [here, source], rows, columns)
         yield self._op(f"{name}.format", "hvx", [tiled, here], rows, columns)
@@ -189,7 +200,9 @@ class Product:
             cycles = round_up(rows, TILE) * columns * self.k / TILE**3 * figures["hmx.fp16_cycles"]
             fixed = figures["hmx.wake_ns"]
         else:
-            cycles = lines * length / VECTOR_BYTES * figures["hvx.convert_cycles"] / stage.threads
+            each = figures["hvx.convert_cycles"] + figures["hvx.retile_cycles"]
+            rate = stage.threads / (1 + figures["hvx.contention"] * (stage.threads - 1))
+            cycles = lines * length / VECTOR_BYTES * each / rate
             fixed = figures["hvx.fork_ns"] + figures["hvx.join_ns"]
         return float(fixed + cycles * 1000 / figures["dsp.clock_mhz"])
 
@@ -197,8 +210,28 @@ class Product:
 def _matrix(tensor: Tensor, offset: int, strides: tuple[int, ...]) -> _Matrix:
     dtype = as_dtype(tensor.dtype)
     size, by_rows = ITEM_BYTES[dtype], strides[1] == 1
-    layout, stride = (Layout.ROW_MAJOR, strides[0]) if by_rows else (Layout.COLUMN_MAJOR, strides[1])
+    layout, stride = (
+        (Layout.ROW_MAJOR, strides[0]) if by_rows else (Layout.COLUMN_MAJOR, strides[1])
+    )
     return _Matrix(tensor.block, Tile(tensor.offset + offset * size, dtype, layout, stride * size))
+
+
+def _tiled_weights(tensor: Tensor, planes: Planes) -> _Matrix:
+    """A constant is put in HMX's layout once, as it is uploaded (TILE-1, TILE-2)."""
+    block, (k, n), key = tensor.block, planes.shape, (tensor.offset, planes)
+    shape = (ceil_div(n, TILE), k // TILE, TILE // 2, TILE, 2)
+
+    def tiles() -> Array:
+        flat = np.ascontiguousarray(block.values(), np.float16).reshape(-1)
+        start = flat[tensor.offset // flat.itemsize + planes.offset :]
+        strides = [stride * flat.itemsize for stride in planes.strides]
+        matrix = np.pad(as_strided(start, (k, n), strides), [(0, 0), (0, -n % TILE)])
+        return matrix.reshape(k // TILE, TILE // 2, 2, -1, TILE).transpose(3, 0, 1, 4, 2)
+
+    if key not in block.forms:
+        source = None if block.source is None else tiles
+        block.forms[key] = new_tensor(block.name, Kind.CONSTANT, shape, np.float16, source)
+    return _Matrix(block.forms[key].block, Tile(0, DType.F16, Layout.HMX_WEIGHT).packed(k, n))
 
 
 def _dense(name: str, like: Tile, rows: int, columns: int) -> _Matrix:

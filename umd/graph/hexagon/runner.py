@@ -14,11 +14,10 @@ from accelemu.umd.cmd.values import maximum, minimum
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.hexagon import HexagonBackend
 from accelemu.umd.compiler.ir.scalars import OPERATORS, Binary, Expr, Var
+from accelemu.umd.graph.graph import HostNode, KernelNode
 from accelemu.umd.graph.hexagon.batch import Address, Call, emit_batch
 from accelemu.umd.graph.hexagon.kernels import KernelRoutine
-from accelemu.umd.graph.graph import HostNode, KernelNode
 from accelemu.umd.graph.hexagon.products import Product
-from accelemu.umd.hexagon.target import round_up
 from accelemu.umd.graph.lowering import KernelWork, Lowering, Routine, resolve
 from accelemu.umd.graph.memory import Memory
 from accelemu.umd.graph.runlist import TCM_ALIGNMENT, Block
@@ -26,6 +25,7 @@ from accelemu.umd.graph.runners import StreamRunner
 from accelemu.umd.graph.schedule import Op, Schedule, schedule
 from accelemu.umd.graph.tensor import Integer, Tensor
 from accelemu.umd.graph.tracing import HOST, Numbering, TracedRun
+from accelemu.umd.hexagon.target import round_up
 
 _BATCH_OPS = 1024
 """As in llama.cpp (HOST-2). A rival waits for VTCM until a batch ends."""

@@ -47,6 +47,7 @@ def emit_step(
         elif isinstance(op.work, Transfer):
             block, home, fill = op.work
             here, there = VTCM + offsets[block], address(home)
-            cb.dma_push(Copy(*((here, there) if fill else (there, here)), block.size))
+            dst, source = (here, there) if fill else (there, here)
+            cb.dma_push(Copy(dst, source, block.size))
         else:
             emit(step)
