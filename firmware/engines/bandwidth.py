@@ -56,6 +56,11 @@ class Pool:
             self._demand -= transfer[2]
             self._plan()
 
+    def left(self, transfer: Transfer) -> int:
+        """The bytes that a transfer which has not ended has yet to move."""
+        service = self._service + (self._sim.now - self._updated) * self._speed
+        return max(round((transfer[0] - service) * transfer[2]), 0)
+
     def throttle(self, factor: float) -> None:
         """Run every transfer at `factor` of its speed from now on, as interference does."""
         self._catch_up()

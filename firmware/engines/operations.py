@@ -156,10 +156,11 @@ class _Gather(Operation):
             self.scratch_bytes -= unread
 
     def _bind(self) -> None:
-        dst, table, indices, row_bytes, rows, table_rows = self.command
+        dst, table, indices, row_bytes, rows, table_rows, dst_stride, table_stride = self.command
         self.name = "gather"
-        self.output = Region(dst, row_bytes, rows, row_bytes)
-        self.sources += [Region(table, row_bytes, table_rows, row_bytes), Region(indices, 4 * rows)]
+        self.output = Region(dst, row_bytes, rows, dst_stride or row_bytes)
+        self.sources.append(Region(table, row_bytes, table_rows, table_stride or row_bytes))
+        self.sources.append(Region(indices, 4 * rows))
 
     def _compute(self, port: Port) -> Any:
         table = port.read(self.sources[0])

@@ -64,6 +64,8 @@ class SimtConfig(Section):
     def fetched(self, region: Region) -> int:
         """The bytes of the lines that hold `region`."""
         line = self.line_bytes
+        if region.stride == region.row_bytes:
+            region = Region(region.address, region.size)
         if region.stride % line == 0 or region.rows == 1:  # Then every row lies alike.
             each = (region.address % line + region.row_bytes - 1) // line + 1
             shared = (region.rows - 1) * (region.stride == (each - 1) * line)

@@ -84,7 +84,7 @@ class Launch:
         if len(lines) > _EXPLAINED_WAITS:
             lines[_EXPLAINED_WAITS:] = [f"and {len(lines) - _EXPLAINED_WAITS:,} more waits"]
         if self._unplaced:
-            lines.insert(0, f"{self._unplaced:,} workgroups wait for room on a compute unit")
+            lines.insert(0, f"workgroups that wait for room on a compute unit: {self._unplaced:,}")
         return lines
 
     def _choose(self) -> ComputeUnit | None:

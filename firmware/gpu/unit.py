@@ -7,8 +7,10 @@ wave gets it, and with too few of them the pipes stand idle.
 import operator
 from collections.abc import Sequence
 
+import attrs
+
 from accelemu.firmware.control.thread import Thread
-from accelemu.firmware.engines.bandwidth import Pool, gbps
+from accelemu.firmware.engines.bandwidth import Pool, Transfer, gbps
 from accelemu.firmware.engines.engine import Engine
 from accelemu.firmware.gpu.config import Config, Resources
 from accelemu.firmware.platform.job_faults import disturb_engine
@@ -58,13 +60,22 @@ class IssuePorts(_Pipe):
         self._free_at[:] = [0] * len(self._free_at)
 
 
+@attrs.define(eq=False)
+class _Access:
+    job: int
+    untraced: int
+    """Of its bytes."""
+    transfer: Transfer | None = None
+
+
 class MemoryPipe(_Pipe):
     """The way to global memory. Any number of waves can wait on it at once."""
 
     def __init__(self, sim: Simulator, dev: str, name: str, memory: Pool, rate: float) -> None:
         super().__init__(sim, dev, name, "dma")
         self._memory, self._rate = memory, rate
-        self._users = self._busy_since = 0
+        self._accesses: list[_Access] = []
+        self._busy_since = 0
 
     async def move(self, thread: Thread, what: str, size: int, latency: int) -> None:
         """Takes `latency`, or longer if the bandwidth for `size` bytes is not to be had."""
@@ -72,22 +83,34 @@ class MemoryPipe(_Pipe):
         if sim.faults.armed:
             factor = await self._slowdown(thread)
             rate, latency = rate / factor, round(latency * factor)
-        asked = sim.now
-        if not self._users:
+        asked, access = sim.now, _Access(thread.context.job, size)
+
+        def moved() -> None:
+            access.transfer = None
+            arrived.wake_all(max(asked + latency - sim.now, 0))
+
+        if not self._accesses:
             self._busy_since = asked
-        self._users += 1
-        transfer = self._memory.start(
-            size, rate, lambda: arrived.wake_all(max(asked + latency - sim.now, 0))
-        )
+        self._accesses.append(access)
+        access.transfer = self._memory.start(size, rate, moved)
         try:
             await arrived.wait(None)
-        except BaseException:
-            self._memory.cancel(transfer)
-            raise
+            if sim.trace.on:
+                self._record(thread, what, asked, self._busy_since, self._progress(access.job))
+                thread.context.note_stall(thread.name, "data", "memory", asked)
         finally:
-            self._users -= 1
-        if sim.trace.on:
-            self._record(thread, what, asked, self._busy_since, size)
+            self._accesses.remove(access)
+            if access.transfer is not None:
+                self._memory.cancel(access.transfer)
+
+    def _progress(self, job: int) -> int:
+        """The bytes that have moved for `job` since the last call."""
+        total = 0
+        for access in self._accesses:
+            if access.job == job:
+                left = 0 if access.transfer is None else self._memory.left(access.transfer)
+                total, access.untraced = total + access.untraced - left, left
+        return total
 
 
 class ComputeUnit:

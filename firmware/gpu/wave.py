@@ -172,10 +172,9 @@ class Wave(Thread):
         await self._pay()
         what = "store" if write else "load"
         if not local.all():
-            moved, latency = simt.coalesced(addresses[~local], size), self._config.latency
-            await self.context.work(
-                self._unit.memory.move(self, what, moved, latency * (not write))
-            )
+            moved = simt.coalesced(addresses[~local], size)
+            latency = 0 if write else self._config.latency
+            await self.context.work(self._unit.memory.move(self, what, moved, latency))
         found = list(runs(addresses, size))
         regions = [region for _, region in found]
         for region in regions:

@@ -14,6 +14,7 @@ from accelemu.firmware.engines.memory import Memory, Scratchpad
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.generic.thread import BlockingThread
 from accelemu.firmware.gpu.barrier import Barrier
+from accelemu.firmware.gpu.config import Config
 from accelemu.firmware.gpu.costs import Cost, cost_of
 from accelemu.firmware.gpu.unit import ComputeUnit
 from accelemu.firmware.gpu.wave import Wave
@@ -33,11 +34,13 @@ class Workgroup(BlockingThread):
 
     def __init__(self, launch: "Launch", unit: ComputeUnit, name: str) -> None:
         super().__init__(launch.context, name)
-        self.config, self.unit = launch.config, unit
+        self.config: Config = launch.config
+        self.unit: ComputeUnit = unit
         self.index = 0
         self.simds: list[int] = []
         """Where each of its waves is."""
         self.handlers[packets.Fork] = self._fork
+        del self.handlers[packets.Retire]  # No one workgroup can speak for the job.
         self._launch, self._threads = launch, launch.shape.threads
         self._entered = self._instructions = self._active = 0
         self._forked: list[Wave] = []
@@ -65,8 +68,8 @@ class Workgroup(BlockingThread):
         """Let time pass with no pipe held."""
         return self.context.work(self.sim.sleep(self.config.time(cycles)))
 
-    def spend(self, operation: Operation) -> Awaitable[None]:  # type: ignore[override]
-        return self.pay(cost_of(operation, self.config, self._launch.cache_bytes))
+    async def spend(self, operation: Operation) -> None:
+        await self.pay(cost_of(operation, self.config, self._launch.cache_bytes))
 
     async def pay(self, cost: Cost) -> None:
         await self.context.work(self._pay(cost))
@@ -84,7 +87,9 @@ class Workgroup(BlockingThread):
             self._instructions += round(-(-cost.elements // self._threads) * cost.instructions)
             self._active += round(cost.elements * cost.instructions)
         if cost.matrix_cycles:
+            start = self.sim.now
             await unit.matrix.issue(self, name, config.time(cost.matrix_cycles))
+            self.context.note_stall(self.name, "barrier", f"{unit.name}.matrix", start)
         if cost.written_bytes:  # Nobody waits for a store to arrive.
             await unit.memory.move(self, name, cost.written_bytes, 0)
         await self.sim.sleep(config.time(config.gpu.barrier_cycles))

@@ -121,7 +121,6 @@ def test_ablation_shows_what_a_pass_buys():
         (("compile", EXAMPLE, *SMALL, "--after", "autosync"), "did you mean 'auto_sync'"),
         (("compile", EXAMPLE, *SMALL, "--disable", "nothing"), "no pass 'nothing'"),
         (("compile", EXAMPLE, *SMALL, "--from-ir", EXAMPLE), "kernel.py:1"),
-        (("compile", EXAMPLE, "--device", "gpu"), "no back end"),
         (("compile", "add", "--device=ascend-a2", *parameters(m=4096, tile=48000)), "x 2 copies"),
         (("run", "add", "-p", "buffers=3"), "expected 1 or 2"),
         (("run", "moe"), "needs an Ascend device"),

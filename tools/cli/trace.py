@@ -21,7 +21,7 @@ from accelemu.tools.trace.summary import summarise
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import replace_file
 
-_ELSEWHERE = ("export", "report")
+_ELSEWHERE = ("lint", "apart", "export", "report")
 """Subcommands that are the `command` of a module `trace_NAME`, imported only when used."""
 
 all_option = click.option("--all", "everything", is_flag=True, help="Leave no rows out.")
@@ -68,6 +68,9 @@ def summary_command(file: str, filters: Filters, everything: bool, as_json: bool
 @file_argument
 @filter_options
 @click.option("--jobs", "by_job", is_flag=True, help="A lane for each job.")
+@click.option(
+    "--levels", "by_level", is_flag=True, help="Lanes for runtime, kernel, firmware and hardware."
+)
 @click.option("--width", type=click.IntRange(24, 10_000), help="[default: the terminal's]")
 @click.option("--ascii", "plain", is_flag=True, help="Draw with ASCII characters only.")
 @all_option
@@ -76,15 +79,18 @@ def timeline_command(
     file: str,
     filters: Filters,
     by_job: bool,
+    by_level: bool,
     width: int | None,
     plain: bool,
     everything: bool,
     as_json: bool,
 ) -> None:
     """A Gantt chart. Zoom with --from and --to."""
+    if by_job and by_level:
+        raise InputError("--jobs and --levels are two ways to make lanes: choose one")
     columns = width or shutil.get_terminal_size((100, 24)).columns
     glyphs = ASCII if plain else glyphs_for(sys.stdout.encoding)
-    found = timeline.document(_load(file, filters), by_job)
+    found = timeline.document(_load(file, filters), by_job, by_level)
     _show(
         found, lambda each, full: timeline.render(each, columns, glyphs, full), everything, as_json
     )

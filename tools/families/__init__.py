@@ -2,6 +2,7 @@
 
 The module `<family>.py` defines `SECTIONS`, the tables of a profile that the family reads besides
 `[host]`, and `boot(kernel, profile, options)`, plain or async, which builds hardware and driver.
+A profile may instead name a Python file of its user's, which `_custom.py` makes a family of.
 """
 
 import importlib
@@ -23,6 +24,8 @@ class Family(Protocol):
 
 
 def family_of(profile: Profile) -> Family:
+    if profile.family.endswith(".py"):
+        return cast(Family, importlib.import_module(f"{__name__}._custom").load(profile))
     known = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
     if profile.family not in known:
         hint = did_you_mean(profile.family, known)

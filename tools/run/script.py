@@ -24,7 +24,7 @@ def load_script(
     path: Path, source: bytes | None = None
 ) -> Iterator[Callable[..., Awaitable[object]]]:
     """The script's `main`. `source` stands in for the file."""
-    with _load(path, source, _MODULE) as module:
+    with load_module(path, source, _MODULE) as module:
         main = getattr(module, "main", None)
         if not (inspect.iscoroutinefunction(main) and inspect.signature(main).parameters):
             raise InputError(f"{path}: a script must define `async def main(machine)`")
@@ -38,7 +38,7 @@ def load_policy(text: str | None, sources: Mapping[str, bytes]) -> Iterator[Any]
     if not file:
         yield text
         return
-    with _load(Path(file), sources.get(file), "__accelemu_policy__") as module:
+    with load_module(Path(file), sources.get(file), "__accelemu_policy__") as module:
         if not hasattr(module, name):
             raise InputError(f"{file} defines no policy '{name}'")
         yield getattr(module, name)
@@ -57,7 +57,7 @@ def _read(path: Path) -> bytes:
 
 
 @contextlib.contextmanager
-def _load(path: Path, source: bytes | None, name: str) -> Iterator[types.ModuleType]:
+def load_module(path: Path, source: bytes | None, name: str) -> Iterator[types.ModuleType]:
     """As under `python`, the file can import the modules that lie beside it."""
     source = _read(path) if source is None else source
     try:

@@ -117,6 +117,31 @@ class Engine:
     ops: list[Op] = attrs.field(factory=list, repr=False)
 
 
+@attrs.define(eq=False)
+class Workgroup:
+    """Waves that were resident on a GPU's compute unit together."""
+
+    unit: str
+    index: int
+    start: int
+    end: int
+    waves: int = 0
+    instructions: int = 0
+    active: int = 0
+    offered: int = 0
+    """With `active`: the lanes that its instructions could have used, and those that they did."""
+
+
+@attrs.define(eq=False)
+class Dispatch:
+    """One kernel on a GPU."""
+
+    start: int
+    shape: dict[str, Any]
+    """The sizes and the occupancy in its `gpu_dispatch` event."""
+    workgroups: list[Workgroup] = attrs.field(factory=list, repr=False)
+
+
 class Hold(NamedTuple):
     """A time in which a ring could not run its work."""
 
@@ -234,6 +259,7 @@ class Job:
     """For a job that the device starts by itself, the one whose end set it off."""
     ops: list[Op] = attrs.field(factory=list, repr=False)
     stalls: list[Stall] = attrs.field(factory=list, repr=False)
+    dispatches: list[Dispatch] = attrs.field(factory=list, repr=False)
     notes: tuple[Note, ...] = ()
 
     def __str__(self) -> str:

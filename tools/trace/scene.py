@@ -17,6 +17,7 @@ from accelemu.tools.trace.causes import Cause, Layer, stall_cause
 from accelemu.tools.trace.model import Engine, Fence, Job, Ring
 from accelemu.tools.trace.phases import Phases
 from accelemu.tools.trace.selection import Selection
+from accelemu.tools.trace.waves import by_unit
 from accelemu.uapi.clock import SEC
 
 _RATE_BINS = 1000
@@ -126,6 +127,7 @@ class Scene:
             [
                 _group("Scheduler", scheduler),
                 _group("Rings", [*lanes, self._lane("incidents", notes)]),
+                _group("Waves", self._waves(jobs)),
                 _group("Engines", [*map(self._engine, engines), self._traffic(engines)]),
                 _group("Stalls", self._stalls(dev)),
                 _group("Partitions", self._partitions(dev)),
@@ -164,6 +166,16 @@ class Scene:
             ops = [op for op in ops if op.job in owned]
         slices = (Slice(op.start, op.end, op.name, kind, op.label, op.job) for op in ops)
         return self._lane(engine.name, slices)
+
+    def _waves(self, jobs: list[Job]) -> Iterator[Track]:
+        for unit, placed in by_unit(jobs).items():
+            slices = (
+                Slice(w.start, w.end, f"workgroup {w.index}", "tenure", f"{w.waves} waves", job)
+                for job, w in placed
+            )
+            yield self._lane(f"{unit} workgroups", slices)
+            resident = [(w.start, w.end, w.waves) for _, w in placed]
+            yield self._level(f"{unit} resident waves", "waves", resident)
 
     def _stalls(self, dev: str) -> Iterator[Track]:
         threads: dict[str, list[Slice]] = defaultdict(list)
@@ -207,7 +219,7 @@ class Scene:
         return _group("Fences", itertools.starmap(self._lane, lanes.items()))
 
     def _level(
-        self, name: str, unit: str, spans: list[tuple[int | None, int | None, int]]
+        self, name: str, unit: str, spans: Iterable[tuple[int | None, int | None, int]]
     ) -> Track:
         """How much is in progress at each time. A capture's span with one end lost is left out."""
         changes: Counter[int] = Counter()

@@ -6,6 +6,7 @@ import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from accelemu.tools.trace import waves
 from accelemu.tools.trace.causes import IDLE_CAUSES, Cause
 from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.documents import Document, about, at, us
@@ -71,6 +72,7 @@ class _Summary:
             "clients": {
                 str(client): self._client(client, each) for client, each in clients.items()
             },
+            "kernels": waves.kernels(self._selection),
             "incidents": [
                 {"at_us": at(run, note.time), "kind": note.kind, "text": note.text}
                 for note in run.notes

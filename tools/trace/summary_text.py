@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 from accelemu.tools.text import format_bytes
+from accelemu.tools.trace import waves
 from accelemu.tools.trace.causes import Cause
 from accelemu.tools.trace.documents import (
     Document,
@@ -53,6 +54,7 @@ def render(summary: Document, everything: bool = False) -> str:
             "<>>>>>>",
             limit,
         ),
+        waves.table(summary["kernels"], limit),
         short_table(
             ("client", *_LOAD),
             [(name, *_load(each, length)) for name, each in clients.items()],

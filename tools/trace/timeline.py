@@ -6,15 +6,17 @@ from accelemu.tools.trace.chain import Chains
 from accelemu.tools.trace.documents import Document, about, at, file_notes, lines, sections
 from accelemu.tools.trace.execution import family
 from accelemu.tools.trace.gantt import Lane, gantt, legend
-from accelemu.tools.trace.model import Engine, Ring, Span
+from accelemu.tools.trace.model import Engine, Job, Ring, Span
 from accelemu.tools.trace.selection import Selection
 from accelemu.tools.trace.spans import union
+from accelemu.tools.trace.waves import by_unit
 from accelemu.uapi.clock import US
 
 _MOST_LANES = 24
 
 
-def document(selection: Selection, by_job: bool = False) -> Document:
+def document(selection: Selection, by_job: bool = False, by_level: bool = False) -> Document:
+    found = (_job_lanes if by_job else _level_lanes if by_level else _lanes)(selection)
     run, window = selection.run, (selection.start, selection.end)
     return {
         "trace": about(run),
@@ -26,7 +28,7 @@ def document(selection: Selection, by_job: bool = False) -> Document:
                 "kind": kind,
                 "spans_us": [[at(run, low), at(run, high)] for low, high in union(spans, *window)],
             }
-            for kind, name, spans in (_job_lanes if by_job else _lanes)(selection)
+            for kind, name, spans in found
         ],
     }
 
@@ -64,6 +66,34 @@ def _job_lanes(selection: Selection) -> Iterator[tuple[str, str, list[Span]]]:
     phases = Chains(selection.run).phases
     for job in selection.jobs:
         yield "job", f"{job} {job.context}".strip(), phases.running(job)
+
+
+def _level_lanes(selection: Selection) -> Iterator[tuple[str, str, list[Span]]]:
+    """When each level of the stack has a job in hand, from the runtime down to the hardware."""
+    run, jobs, phases = selection.run, selection.jobs, Chains(selection.run).phases
+
+    def stage(start: int | None, end: int | None, job: Job) -> list[Span]:
+        return [] if start is None else [(start, run.last_seen(job) if end is None else end)]
+
+    yield "runtime", "runtime", [s for j in jobs for s in stage(j.requested, j.queued, j)]
+    yield "scheduler", "kernel scheduler", [s for j in jobs for s in stage(j.queued, j.run, j)]
+    yield "ring", "ring", [s for j in jobs for s in stage(j.run, j.start, j)]
+    chosen, placed = set(jobs), set[Job]()
+    for partition in run.partitions.values():
+        if held := [job for job in partition.jobs if job in chosen]:
+            spans = [span for job in held for span in phases.running(job)]
+            yield "slot", f"firmware {run.title(partition)}", spans
+            placed.update(held)
+    if spans := [span for job in jobs if job not in placed for span in phases.running(job)]:
+        yield "slot", "firmware", spans
+    units: set[tuple[str, str]] = set()
+    for unit, resident in by_unit(jobs).items():
+        units.update((job.dev, unit) for job, _ in resident)
+        yield "waves", f"hardware waves {unit}", [(each.start, each.end) for _, each in resident]
+    for engine in selection.engines:
+        ops = selection.ops(engine)
+        if ops and (engine.dev, engine.name.partition(".")[0]) not in units:
+            yield _kind(engine), f"hardware {run.title(engine)}", [(o.start, o.end) for o in ops]
 
 
 def render(timeline: Document, width: int, glyphs: str, everything: bool = False) -> str:

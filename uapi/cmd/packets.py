@@ -258,6 +258,8 @@ class Gather(NamedTuple):
     row_bytes: Word
     rows: Word
     table_rows: Word
+    dst_stride: Word = 0
+    table_stride: Word = 0
 
 
 @_packet(abi.ACCELEMU_OP_VECTOR)

@@ -173,10 +173,10 @@ struct accelemu_cmd_copy {
 	__s64 dst, src, row_bytes, rows, dst_stride, src_stride;
 };
 
-/* Row i of dst is row indices[i] of a table of `table_rows`. Indices are 32-bit. */
+/* Row i of dst is row indices[i] of a table of `table_rows`. Indices are 32-bit. Strides as above. */
 struct accelemu_cmd_gather {
 	struct accelemu_issue issue;
-	__s64 dst, table, indices, row_bytes, rows, table_rows;
+	__s64 dst, table, indices, row_bytes, rows, table_rows, dst_stride, table_stride;
 };
 
 /* With b absent, `scalar` stands in for it. Reductions give one value for each row. */

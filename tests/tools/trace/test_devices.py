@@ -58,7 +58,7 @@ def test_a_dependency_across_rings(tmp_path):
     assert "(second, " in why["headline"]
     assert why["causes_us"]["dependency"] == pytest.approx(1000, abs=20)
     assert why["causes_us"]["running"] == 2000
-    idle = ask("summary", path)["engines"]["compute"]["idle_causes_us"]
+    idle = ask("summary", path)["engines"]["cu0.simd"]["idle_causes_us"]
     assert idle["dependency"] == why["causes_us"]["dependency"]
 
 

@@ -12,7 +12,7 @@ from accelemu.uapi import InputError
 from accelemu.umd import JobError, ops
 from accelemu.umd.compiler import tl
 
-DEVICES = ("hexagon-v79", "xdna-npu4", "ascend-a2", "ascend-950", "aic100")
+DEVICES = ("hexagon-v79", "xdna-npu4", "ascend-a2", "ascend-950", "aic100", "gpu")
 CASES = {}
 RNG = np.random.default_rng(0)
 

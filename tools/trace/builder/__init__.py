@@ -7,6 +7,7 @@ an event without it is skipped and counted.
 
 from collections.abc import Iterable
 
+from accelemu.tools.trace.builder.gpu import GpuEvents
 from accelemu.tools.trace.builder.qaic import QaicEvents
 from accelemu.tools.trace.builder.repair import fill_gaps
 from accelemu.tools.trace.formats import Record
@@ -26,8 +27,12 @@ from accelemu.tools.trace.model import Tenure as Tenure
 from accelemu.tools.trace.model import Wait as Wait
 
 
+class _Builder(GpuEvents, QaicEvents):
+    """Every family's events."""
+
+
 def build(records: Iterable[Record], source: Source) -> Run:
-    builder = QaicEvents(source)
+    builder = _Builder(source)
     run = builder.run
     handlers = {name[3:]: getattr(builder, name) for name in dir(builder) if name[:3] == "on_"}
     count = skipped = end = 0

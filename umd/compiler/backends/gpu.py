@@ -5,16 +5,20 @@ buffered, and there are no flags: the hardware hides latency, with other workgro
 is launched, and a workgroup gets at most half of a compute unit, which leaves room for a second.
 """
 
+import functools
 from collections.abc import Sequence
 
 from accelemu.uapi.cmd.gpu import MATRIX_SIDE, MATRIX_TYPES, REGISTER_BYTES, REGISTERS, SHARED
+from accelemu.uapi.cmd.packets import Gather
+from accelemu.uapi.cmd.tiles import ITEM_BYTES
 from accelemu.umd.cmd.gpu import RESERVED_REGISTERS, GpuBuilder
 from accelemu.umd.compiler.backends.base import Backend
 from accelemu.umd.compiler.backends.blocking import BlockingEmitter
 from accelemu.umd.compiler.codegen import Launch
-from accelemu.umd.compiler.ir.nodes import Function
-from accelemu.umd.compiler.manager import Pass
+from accelemu.umd.compiler.ir.nodes import Function, Op
+from accelemu.umd.compiler.manager import Pass, insert
 from accelemu.umd.compiler.passes.blockify import launch_every_block
+from accelemu.umd.compiler.passes.simt import SIMT_GATHER, simt
 from accelemu.umd.compiler.pipeline import STANDARD
 from accelemu.umd.compiler.target import (
     GLOBAL,
@@ -84,7 +88,9 @@ class GpuBackend(Backend):
 
     def passes(self) -> Sequence[Pass]:
         every_block = Pass("blockify", launch_every_block, off=launch_every_block)
-        return [every_block if each.name == "blockify" else each for each in STANDARD]
+        passes = [every_block if each.name == "blockify" else each for each in STANDARD]
+        gathers = Pass("simt", functools.partial(simt, strided=True))
+        return insert(passes, gathers, after="infer_scopes")
 
     def emit(self, function: Function, launch: Launch) -> bytes:
         words = -(-self._top(function, "registers") // REGISTER_BYTES)
@@ -97,7 +103,7 @@ class GpuBackend(Backend):
             shared_bytes=self._top(function, "shared"),
             registers=RESERVED_REGISTERS + -(-words // threads),
         )
-        BlockingEmitter(cb, function, self.target, launch).run()
+        _Emitter(cb, function, self.target, launch).run()
         return bytes(cb)
 
     def _top(self, function: Function, scope: str) -> int:
@@ -110,3 +116,14 @@ class GpuBackend(Backend):
             ),
             default=0,
         )
+
+
+class _Emitter(BlockingEmitter[GpuBuilder]):
+    def extension(self, op: Op) -> None:
+        if op.name != SIMT_GATHER:
+            super().extension(op)
+        (table_rows, columns), (rows, _) = map(self.shape, op.reads)
+        dst, table, indices = map(self.tile, (*op.writes, *op.reads))
+        addresses = (dst.address, table.address, indices.address)
+        row_bytes = columns * ITEM_BYTES[table.dtype]
+        self.cb.run(Gather(*addresses, row_bytes, rows, table_rows, dst.stride, table.stride))

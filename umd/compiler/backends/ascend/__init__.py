@@ -19,14 +19,15 @@ from accelemu.umd.compiler.backends.ascend.emitter import AscendEmitter
 from accelemu.umd.compiler.backends.ascend.fold_fixpipe import fold_fixpipe
 from accelemu.umd.compiler.backends.ascend.listing import listing
 from accelemu.umd.compiler.backends.ascend.register_fusion import register_fusion
-from accelemu.umd.compiler.backends.ascend.simt import simt, uses_simt
 from accelemu.umd.compiler.backends.ascend.split_k import split_k
 from accelemu.umd.compiler.backends.ascend.sub_tiling import SUBBLOCK, sub_tiling
+from accelemu.umd.compiler.backends.ascend.swizzle import swizzle
 from accelemu.umd.compiler.backends.base import Backend
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import Function, Op
 from accelemu.umd.compiler.manager import Context, Pass, insert
+from accelemu.umd.compiler.passes.simt import simt, uses_simt
 from accelemu.umd.compiler.pipeline import STANDARD
 from accelemu.umd.device import Device
 
@@ -54,6 +55,7 @@ class AscendBackend(Backend):
         preludes = {"pad": _keep_fillers, "plan_memory": self._room}
         passes = [_after(preludes[p.name], p) if p.name in preludes else p for p in STANDARD]
         passes = insert(passes, Pass("fold_fixpipe", fold_fixpipe), after="check_overflow")
+        passes = insert(passes, Pass("swizzle", swizzle), after="tile")
         return insert(passes, *own, after="infer_scopes")
 
     def emit(self, function: Function, launch: Launch) -> bytes:

@@ -17,7 +17,6 @@ from accelemu.umd.compiler.backends.ascend.cross_sync import (
     MEETING_FLAG,
     repeats,
 )
-from accelemu.umd.compiler.backends.ascend.simt import SIMT_GATHER
 from accelemu.umd.compiler.backends.ascend.split_kernel import functions_of, part_of
 from accelemu.umd.compiler.backends.ascend.sub_tiling import SUBBLOCK
 from accelemu.umd.compiler.backends.ascend.target import CUBE, CUBE_MTE2, FIX, MTE3, M, V, core_of
@@ -25,6 +24,7 @@ from accelemu.umd.compiler.codegen import Emitter, Launch
 from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import Block, Function, Op, Ref, Window
 from accelemu.umd.compiler.ir.scalars import Expr, Var
+from accelemu.umd.compiler.passes.simt import SIMT_GATHER
 from accelemu.umd.compiler.target import Target
 
 SIMT_THREADS = 1024

@@ -6,7 +6,6 @@ from accelemu.uapi.cmd.tiles import DType
 from accelemu.umd.compiler.backends.ascend import target as core
 from accelemu.umd.compiler.backends.ascend.cross_sync import CROSS_SET, CROSS_WAIT, MEET, repeats
 from accelemu.umd.compiler.backends.ascend.emitter import pipe_of
-from accelemu.umd.compiler.backends.ascend.simt import SIMT_GATHER
 from accelemu.umd.compiler.backends.ascend.split_kernel import functions_of, part_of
 from accelemu.umd.compiler.backends.ascend.sub_tiling import SUBBLOCK
 from accelemu.umd.compiler.ir import walk
@@ -23,6 +22,7 @@ from accelemu.umd.compiler.ir.nodes import (
     Window,
 )
 from accelemu.umd.compiler.ir.scalars import Scalar
+from accelemu.umd.compiler.passes.simt import SIMT_GATHER
 from accelemu.umd.compiler.target import Target
 
 _TYPES = {
