@@ -29,6 +29,10 @@ class Operands:
     k: Word
     v: Word
     mask: Word
+    keys: Word = None
+    """For a KV cache: how many there are by now, which is at most the plan's."""
+    positions: int | None = None
+    """For a KV cache: how many keys each head has room for."""
 
 
 def emit_attention(cb: HexagonBuilder, plan: AttentionPlan, operands: Operands) -> None:
@@ -68,8 +72,16 @@ class _Block:
     def emit(self) -> None:
         raise NotImplementedError
 
+    @property
+    def keys(self) -> Word:
+        return self.plan.spec.keys if self.ddr.keys is None else self.ddr.keys
+
+    @property
+    def kv_blocks(self) -> Word:
+        return ceil_div(self.keys, self.plan.bc)
+
     def width(self, block: Word) -> Word:
-        return minimum(self.plan.bc, self.plan.spec.keys - block * self.plan.bc)
+        return minimum(self.plan.bc, self.keys - block * self.plan.bc)
 
     def statistic(self, index: int) -> Tile:
         return Tile(self.layout.statistics[index], DType.F32, Layout.PER_ROW)
@@ -99,9 +111,10 @@ class _Block:
     def fetch(self, block: Word) -> None:
         """Queue K, V and then the mask of a block of keys, if there is such a block."""
         cb, plan, spec, layout = self.cb, self.plan, self.plan.spec, self.layout
-        with cb.when(block < plan.kv_blocks):
+        with cb.when(block < self.kv_blocks):
             cb.label("kv_fetch")
-            offset = cb.let((self.head * spec.keys + block * plan.bc) * (2 * spec.head_size))
+            first = self.head * (self.ddr.positions or spec.keys) + block * plan.bc
+            offset = cb.let(first * (2 * spec.head_size))
             size = cb.let(self.width(block) * (2 * spec.head_size))
             cb.dma_push(Copy(layout.k_raw[block], self.ddr.k + offset, size))
             cb.dma_push(Copy(layout.v_raw[block], self.ddr.v + offset, size))
@@ -134,7 +147,7 @@ class _Block:
 class _HmxBlock(_Block):
     def emit(self) -> None:
         cb, plan, layout = self.cb, self.plan, self.layout
-        d, last = plan.spec.head_size, plan.kv_blocks - 1
+        d, last = plan.spec.head_size, self.kv_blocks - 1
         self.fetch_queries()
         self.fetch(0)
         self.fetch(1)
@@ -157,7 +170,7 @@ class _HmxBlock(_Block):
         self._spread(Vector(VectorOp.MOVE, self.result(), self.rows, d, normalised))
 
     def _pipeline(self) -> None:
-        cb, last = self.cb, self.plan.kv_blocks - 1
+        cb, last = self.cb, self.kv_blocks - 1
         self._take_keys(0)
         self._push_scores(0)
         with cb.loop(last + 1) as block:
@@ -177,7 +190,7 @@ class _HmxBlock(_Block):
 
     def _one_by_one(self) -> None:
         cb = self.cb
-        with cb.loop(self.plan.kv_blocks) as block:
+        with cb.loop(self.kv_blocks) as block:
             self._take_keys(block)
             self._push_scores(block)
             cb.hmx_pop()
@@ -265,7 +278,7 @@ class _HvxBlock(_Block):
         self.fetch_queries()
         self.fetch(0)
         scale = self.begin(output, DType.F32)
-        with cb.loop(plan.kv_blocks) as block:
+        with cb.loop(self.kv_blocks) as block:
             cb.dma_flush()
             self.fetch(block + 1)
             width = cb.let(self.width(block))

@@ -4,71 +4,90 @@ A run is given the tokens' embeddings and the position of the first. It returns 
 follow the last. Sums and the residual stream are float32, and the cache is fp16.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
 from accelemu.umd import ops
-from accelemu.umd.compiler import Options
+from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.graph import Graph, Tensor
-from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS
+from accelemu.umd.hexagon.attention_plan import AttentionSpec
 from accelemu.umd.llm import kernels
-from accelemu.umd.llm.config import FINAL_NORM, in_layer
+from accelemu.umd.llm.config import EMBEDDING, FINAL_NORM, in_layer
 from accelemu.umd.llm.decoder import OUTPUT, Decoder
-from accelemu.umd.ops.linear import linear
-
-_ON_VECTOR_UNIT = Options(disable=frozenset({"map_engines"}))
-_KEYS_AT_ONCE = 128
+from accelemu.umd.matmul import Array
+from accelemu.umd.ops.linear import library_of, linear
 
 
-def forward(decoder: Decoder, name: str, tokens: int) -> Graph:
-    return _Builder(decoder, Graph(name), tokens).build()
+class Forward:
+    """`keys` is the most positions that a run fills, its own included."""
 
-
-class _Builder:
-    def __init__(self, decoder: Decoder, graph: Graph, tokens: int) -> None:
-        self._decoder, self._config = decoder, decoder.config
-        self._graph, self._tokens = graph, tokens
-        self._position = graph.integer("position", most=decoder.positions - tokens)
-        self._layer = 0
+    def __init__(self, decoder: Decoder, name: str, tokens: int, keys: int) -> None:
+        config, graph = decoder.config, Graph(name)
+        self.graph = graph
+        self._decoder, self._config, self._tokens = decoder, config, tokens
+        self._position = graph.integer("position", most=keys - tokens)
         # A VTCM with room for the library's panels of weights also holds any row of activations.
         self._roomy = all(matrix.packing.tiled for matrix in decoder.matrices.values())
-
-    def build(self) -> Graph:
-        x = self._graph.input("embeddings", (self._tokens, self._config.hidden), np.float32)
-        for layer in range(self._config.layers):
+        spec = AttentionSpec(
+            tokens, keys, config.heads, config.kv_heads, config.head_size, tokens > 1
+        )
+        self._plan = plan = library.attention_plan(library_of(decoder.device), spec)
+        self._mask = None
+        if self._roomy and plan and spec.masked:
+            self._mask = graph.input("mask", (plan.kv_blocks, spec.rows, plan.bc), np.float16)
+        x = graph.input("embeddings", (tokens, config.hidden), np.float32)
+        for layer in range(config.layers):
             self._layer = layer
             x = self._sum("attn_add", x, self._attention(x))
             x = self._sum("ffn_add", x, self._feed_forward(x))
         self._layer, role = OUTPUT
-        self._graph.output("logits", self._normed_product(x[-1:], FINAL_NORM, role))
-        return self._graph
+        graph.output("logits", self._normed_product(x[-1:], FINAL_NORM, role))
+
+    def arrays(self, tokens: Sequence[int], position: int) -> dict[str, Array]:
+        """The inputs of a run, besides `position`. As in llama.cpp, the host makes them."""
+        table = self._decoder.checkpoint.weights[EMBEDDING]
+        arrays = {"embeddings": np.vstack([table.rows(at, at + 1).values() for at in tokens])}
+        if self._mask is not None:
+            blocks, rows, width = self._mask.shape
+            own = position + np.arange(rows)[:, None] // (rows // self._tokens)
+            unseen = np.arange(blocks * width).reshape(blocks, 1, width) > own
+            arrays["mask"] = np.where(unseen, np.float16(-np.inf), np.float16(0))
+        return arrays
 
     def _attention(self, x: Tensor) -> Tensor:
         config, tokens = self._config, self._tokens
         qkv = self._normed_product(x, in_layer(self._layer, "input_layernorm"), "qkv")
         qkv = qkv.reshape(tokens, -1, config.head_size)
-        queries = self._graph.empty((config.heads, tokens, config.head_size), np.float16)
+        shape = (config.kv_heads, tokens, config.heads // config.kv_heads, config.head_size)
+        queries = self.graph.empty(shape, np.float16)
         keys, values = self._decoder.caches[self._layer]
-        self._place("q", queries, qkv, 0)
-        self._place("k", keys, qkv, config.heads)
-        self._place("v", values, qkv, config.heads + config.kv_heads)
-        constants = {"position": self._position}
-        constants |= self._tiles(BM=config.heads // config.kv_heads, BN=_KEYS_AT_ONCE)
-        if self._roomy and tokens <= HVX_MAX_ROWS:  # FA-1
-            constants |= {"options": _ON_VECTOR_UNIT}
-        shape, dtype = (tokens, config.heads, config.head_size), self._input_type("attn_out")
-        inputs = (queries, keys, values)
-        call = ops.Call(kernels.cached_attention_kernel, inputs, shape, dtype, constants)
-        attended = self._add("attention", "attention", call)
-        return self._product(attended.reshape(tokens, -1), "attn_out")
+        self._place("q", queries, qkv, 0, config.heads)
+        self._place("k", keys, qkv, config.heads, config.kv_heads)
+        self._place("v", values, qkv, config.heads + config.kv_heads, config.kv_heads)
+        return self._product(self._attend(queries, keys, values).reshape(tokens, -1), "attn_out")
 
-    def _place(self, name: str, target: Tensor, qkv: Tensor, first: int) -> None:
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        config, dtype = self._config, self._input_type("attn_out")
+        constants: dict[str, Any] = {"position": self._position}
+        if not (self._roomy and self._plan):
+            shape = (self._tokens, config.heads, config.head_size)
+            call = ops.Call(kernels.cached_attention_kernel, (q, k, v), shape, dtype, constants)
+            return self._add("attention", "attention", call)
+        inputs, constants["most"] = (q, k, v, self._mask), self._plan.spec.keys
+        call = ops.Call(kernels.hexagon_attention_kernel, inputs, q.shape, dtype, constants)
+        grouped = self._add("attention", "attention", call)
+        if 1 in q.shape[:2]:
+            return grouped
+        return self._add("regroup", "attention", ops.transpose(grouped, (1, 0, 2, 3)))
+
+    def _place(self, name: str, target: Tensor, qkv: Tensor, first: int, heads: int) -> None:
         scale = self._decoder.scales.get(in_layer(self._layer, f"self_attn.{name}_norm"))
         inputs = (qkv, scale, None if name == "v" else self._decoder.turns)
-        constants = {"position": self._position, "first": first, "cached": name != "q"}
-        constants |= {"epsilon": self._config.epsilon, **self._tiles(BM=target.shape[0])}
+        constants = {"position": self._position, "first": first}
+        constants |= {"epsilon": self._config.epsilon, **self._tiles(BM=heads)}
         call = ops.Call(kernels.place_heads_kernel, inputs, target.shape, target.dtype, constants)
         self._add(name, "cache_store" if name == "v" else "rope", call, target)
 
@@ -104,4 +123,4 @@ class _Builder:
         self, name: str, op: str, call: ops.Call, out: Tensor | None = None, **tiles: Any
     ) -> Tensor:
         name = name if self._layer < 0 else f"blk.{self._layer}.{name}"
-        return self._graph.add(call, name=name, op=op, out=out, **tiles)
+        return self.graph.add(call, name=name, op=op, out=out, **tiles)

@@ -1,28 +1,24 @@
 """What a decoder layer needs beyond the op library: RoPE, and attention over a KV cache.
 
-Activations are [token, head, d] and caches [KV head, position, d]. The position is a launch
-argument, so one program serves every step. A tile's rows are tokens, but for a single token, where
-they are heads.
+Activations are [token, head, d], caches [KV head, position, d], and queries [KV head, token, head
+of its group, d]. The position is a launch argument, so one program serves every step. A tile's rows
+are tokens; but for a single token they are heads.
 """
 
 from typing import Any
 
 from accelemu.umd.compiler import tl
+from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.ops.flash_attention import attend
 from accelemu.umd.ops.functions import swiglu
 
 
 @tl.kernel
-def by_head(x: Any, first: Any, heads: Any) -> Any:
-    """These heads of [token, head, d] as [head, token, d]."""
-    tokens, every, size = x.shape
-    return tl.view(x, first * size, (heads, tokens, size), (size, every * size, 1))
-
-
-@tl.kernel
-def tiles_of(x: Any, tokens: Any, at: Any) -> Any:
-    """The matrix of [head, token, d] that holds this block's tiles."""
-    return x[:, 0] if tokens == 1 else x[at]
+def head_of(x: Any, head: Any) -> Any:
+    """One head of activations or of queries, as [token, d]."""
+    group = x.shape[-2]
+    outer = head // group * x.strides[0] if x.ndim == 4 else 0
+    return tl.view(x, outer + head % group * x.shape[-1], x.shape[-3::2], x.strides[-3::2])
 
 
 @tl.kernel
@@ -33,21 +29,26 @@ def place_heads_kernel(
     turns: Any,
     position: Any,
     first: tl.constexpr,
-    cached: tl.constexpr,
     epsilon: tl.constexpr,
     BM: int = tl.auto,
 ) -> None:
-    """Fills `y`, [head, token, d], from the heads of `x` from `first` on; a cache, at `position`.
+    """Fills queries, or a cache at `position`, with the heads of `x` from `first` on.
 
     With `scale` each head gets an RMS norm. With `turns`, the cosines and then the sines for each
     position, element i is rotated with element i + d/2.
     """
-    heads, (tokens, _, size) = y.shape[0], x.shape
-    half, rows = size // 2, heads if tokens == 1 else tokens
-    at, i = tl.grid(1 if tokens == 1 else heads, tl.cdiv(rows, BM))
-    source, row = tiles_of(by_head(x, first, heads), tokens, at), i * BM
-    start = position * size if cached else 0
-    target = tiles_of(tl.view(y, start, (heads, tokens, size), y.strides), tokens, at)
+    (tokens, _, size), cached = x.shape, y.ndim == 3
+    heads, half = y.shape[0] * (1 if cached else y.shape[2]), size // 2
+    head, i = tl.grid(*((1, tl.cdiv(heads, BM)) if tokens == 1 else (heads, tl.cdiv(tokens, BM))))
+    row, start = i * BM, position * size if cached else 0
+    if tokens == 1:
+        source = x[0, first : first + heads]
+        target = tl.view(y, start, (heads, size), (y.size // heads, 1))
+    else:
+        source = head_of(x, first + head)
+        target = (
+            tl.view(y, start + head * y.strides[0], (tokens, size)) if cached else head_of(y, head)
+        )
     if turns is None:
         tl.store(target, (row, 0), tl.load(source, (row, 0), (BM, size)))
     else:
@@ -67,20 +68,27 @@ def place_heads_kernel(
 def cached_attention_kernel(
     o: Any, q: Any, k: Any, v: Any, position: Any, BM: int = tl.auto, BN: int = tl.auto
 ) -> None:
-    """`o` is [token, head, d] and `q` [head, token, d]. The tokens lie from `position` on."""
-    (heads, tokens, size), kv_heads = q.shape, k.shape[0]
-    group, keys, scale = heads // kv_heads, position + tokens, size**-0.5
+    """`o` is activations, for the tokens from `position` on."""
+    kv_heads, tokens, group, size = q.shape
+    keys, scale = position + tokens, size**-0.5
     if tokens == 1:  # A group's heads share one pass over their keys.
-        head, i = tl.grid(kv_heads, tl.cdiv(group, BM))
-        kv_head, shape = head, (kv_heads, group, size)
-        queries, results = q.reshape(shape)[head], o.reshape(shape)[head]
+        kv_head, i = tl.grid(kv_heads, tl.cdiv(group, BM))
+        queries, results = q[kv_head, 0], o.reshape(kv_heads, group, size)[kv_head]
     else:
-        head, i = tl.grid(heads, tl.cdiv(tokens, BM))
-        kv_head, queries, results = head // group, q[head], by_head(o, 0, heads)[head]
+        head, i = tl.grid(kv_heads * group, tl.cdiv(tokens, BM))
+        kv_head, queries, results = head // group, head_of(q, head), head_of(o, head)
     start = kv_head * k.strides[0]
     past_k, past_v = tl.view(k, start, (keys, size)), tl.view(v, start, (keys, size))
     result = attend(queries, past_k, past_v, None, i * BM, scale, tokens > 1, BM, BN)
     tl.store(results, (i * BM, 0), result)
+
+
+@tl.kernel
+def hexagon_attention_kernel(
+    o: Any, q: Any, k: Any, v: Any, mask: Any, position: Any, most: tl.constexpr
+) -> None:
+    """`o` is laid out as `q` is."""
+    library.attention(o, q, k, v, mask, position + q.shape[1], most)
 
 
 @tl.kernel

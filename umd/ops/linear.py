@@ -15,12 +15,19 @@ from accelemu.umd.compiler import tl
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.hexagon import HexagonBackend, library
 from accelemu.umd.device import Device
+from accelemu.umd.hexagon.target import Target
 from accelemu.umd.hexagon.weights import PACKED_TILE_BYTES, pack_tiles
 from accelemu.umd.matmul import TYPE_NAMES, Array
 from accelemu.umd.ops.call import Call, Operand, expect
 from accelemu.umd.ops.products import matmul
 
 FORMATS = ("fp16", "q8_0", "q4_0")
+
+
+def library_of(device: Device) -> Target | None:
+    """What Hexagon's hand-scheduled kernels would run on; or None, on another family."""
+    backend = backend_for(device)
+    return backend.library if isinstance(backend, HexagonBackend) else None
 
 
 class Blocks(NamedTuple):
@@ -42,9 +49,8 @@ class Packing:
 
     @classmethod
     def of(cls, device: Device, outputs: int, inputs: int, format: str) -> Self:
-        backend = backend_for(device)
-        target = backend.library if isinstance(backend, HexagonBackend) else None
-        return cls(outputs, inputs, format, library.takes(target, outputs, inputs, format))
+        tiled = library.multiplies(library_of(device), outputs, inputs, format)
+        return cls(outputs, inputs, format, tiled)
 
     @property
     def input_type(self) -> type[np.floating[Any]]:

@@ -54,7 +54,7 @@ class HexagonEmitter(CountingEmitter[HexagonBuilder]):
         self.barrier("")
 
     def extension(self, op: Op) -> None:
-        if op.name == library.MATMUL and self._backend.library:
+        if op.name in library.OPS and self._backend.library:
             self.barrier("")
             library.emit(self, op, self._backend.library)
         else:
