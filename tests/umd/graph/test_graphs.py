@@ -61,7 +61,7 @@ async def test_every_kind_of_node_and_tensor_runs_on_every_family(virtual_clock,
                 np.testing.assert_array_equal(out["tap"], expected)
                 np.testing.assert_allclose(out["total"], [[kept[at].sum()]], rtol=1e-4)
             np.testing.assert_array_equal(await prepared.read(cache), kept)
-            with pytest.raises(JobError, match="assertion.* failed"):
+            with pytest.raises(JobError, match="assertion.* failed|outside a table"):
                 await prepared.run(indices=[0, 0, 10, 0], position=1)
             out = await prepared.run(indices=[5] * 4, position=1)
             np.testing.assert_array_equal(out["tap"][0, 0], table[5] + bias)

@@ -5,6 +5,7 @@ stretch of steps, which ends by setting parameters, and then the subroutine that
 buffer's size thus follows the kinds of node, and only a few packets are added for each node.
 """
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from accelemu.umd.graph.hexagon.steps import emit_step
 from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
 from accelemu.umd.graph.tracing import Numbering
+from accelemu.umd.hexagon.target import on_thread
 
 
 class Address(NamedTuple):
@@ -69,10 +71,10 @@ def emit_batch(
             cb.assign(register, value)
 
     def stretch(index: int) -> None:
-        for step in stretches[index]:
-            if step.action != Action.WAIT:
-                cb.label(numbering.label(step.op))
-            emit_step(cb, step, emit, address, spare_ring if step.op in displaced else 0)
+        for aside, steps in itertools.groupby(stretches[index], lambda step: step.op in displaced):
+            with on_thread(cb, spare_ring if aside else 0):
+                for step in steps:
+                    emit_step(cb, step, numbering, emit, address)
 
     def subroutine(number: int) -> None:
         routines[number](cb, *parameters[: counts[routines[number]]])
@@ -87,17 +89,17 @@ def emit_batch(
 
 
 def _beside_kernels(steps: Sequence[Step]) -> set[Op]:
-    """The ops that are in flight while a kernel runs.
+    """The transfers that are in flight while a kernel runs.
 
-    A kernel pops the main thread's ring by count, so such transfers go on another thread's, at the
-    price of a fork for each push and pop (DMAQ-1).
+    A kernel pops the main thread's ring by count, so these go on another thread's, at the price of
+    a fork for each run of pushes and pops (DMAQ-1).
     """
     found: set[Op] = set()
     in_flight: set[Op] = set()
     for action, op, _ in steps:
-        if action != Action.RUN:
+        if op.resource == "dma":
             in_flight ^= {op}
-        elif isinstance(op.work.routine, KernelRoutine):
+        elif action == Action.RUN and isinstance(op.work.routine, KernelRoutine):
             found |= in_flight
     return found
 

@@ -1,6 +1,5 @@
 """The steps of a schedule as Hexagon's commands: a launch is a push, and a wait is a pop."""
 
-import contextlib
 from collections.abc import Callable
 
 from accelemu.uapi.cmd.packets import Copy
@@ -10,7 +9,6 @@ from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Schedule, Step
 from accelemu.umd.graph.spill import Transfer
 from accelemu.umd.graph.tracing import Numbering
-from accelemu.umd.hexagon.target import on_thread
 
 
 def emit_steps(
@@ -26,28 +24,26 @@ def emit_steps(
             homes[transfer.home] = spill_area + used
             used += transfer.home.size
     for step in schedule.steps:
-        if step.action != Action.WAIT:
-            cb.label(numbering.label(step.op))
-        emit_step(cb, step, emit, homes.__getitem__)
+        emit_step(cb, step, numbering, emit, homes.__getitem__)
 
 
 def emit_step(
     cb: HexagonBuilder,
     step: Step,
+    numbering: Numbering,
     emit: Callable[[Step], None],
     address: Callable[[Block], Word],
-    ring: int = 0,
 ) -> None:
-    """`address` gives that of a plain block, and background transfers use the thread `ring`."""
+    """`address` gives that of a plain block."""
     action, op, offsets = step
-    on_ring = op.resource == "dma" and action != Action.RUN
-    with on_thread(cb, ring) if on_ring else contextlib.nullcontext():
-        if action == Action.WAIT:
-            (cb.dma_pop if on_ring else cb.hmx_pop)()
-        elif isinstance(op.work, Transfer):
-            block, home, fill = op.work
-            here, there = VTCM + offsets[block], address(home)
-            dst, source = (here, there) if fill else (there, here)
-            cb.dma_push(Copy(dst, source, block.size))
-        else:
-            emit(step)
+    if action == Action.WAIT:
+        (cb.dma_pop if op.resource == "dma" else cb.hmx_pop)()
+        return
+    cb.label(numbering.label(op))
+    if isinstance(op.work, Transfer):
+        block, home, fill = op.work
+        here, there = VTCM + offsets[block], address(home)
+        dst, source = (here, there) if fill else (there, here)
+        cb.dma_push(Copy(dst, source, block.size))
+    else:
+        emit(step)
