@@ -5,7 +5,7 @@ DMA ring of one thread. So one producer can interleave several with a matmul, an
 retires only its own kernel's entry (CTX-2).
 """
 
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from accelemu.uapi.cmd.packets import Copy, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import DType, Layout, Tile, Word
@@ -43,11 +43,13 @@ def emit_alone(cb: HexagonBuilder, kernel: Stepped) -> None:
     kernel.finish(cb)
 
 
-class SoftmaxKernel:
+class RowKernel:
     """Along each row of an m x n float32 matrix, with input and output double-buffered.
 
     It takes about `steps` steps if that is given and VTCM allows, and else as many as suit it.
     """
+
+    NAME: ClassVar[str]
 
     def __init__(
         self, target: Target, m: int, n: int, src: Word, dst: Word, *, ring: int = 0, steps: int = 0
@@ -64,16 +66,16 @@ class SoftmaxKernel:
         self._statistic = Tile(arena.take(4 * rows)[0], DType.F32, Layout.PER_ROW)
         self.vtcm_bytes = arena.used
         if arena.used > target.vtcm_bytes or row_bytes > _LONGEST_TRANSFER:
-            raise target.too_small(f"a softmax over rows of {n:,}", arena.used)
+            raise target.too_small(f"a {self.NAME} over rows of {n:,}", arena.used)
 
     def start(self, cb: HexagonBuilder) -> None:
         cb.require(self._target.vtcm_base, self.vtcm_bytes)
-        cb.label("softmax")
+        cb.label(self.NAME)
         with on_thread(cb, self._ring):
             self._fetch(cb, 0)
 
     def step(self, cb: HexagonBuilder, index: Word) -> None:
-        cb.label("softmax")
+        cb.label(self.NAME)
         with on_thread(cb, self._ring):
             cb.dma_flush()
             with cb.when(index + 1 < self.steps):
@@ -86,15 +88,16 @@ class SoftmaxKernel:
                 Tile(cb.let(slots[index] + first * (4 * n)), DType.F32)
                 for slots in (self._inputs, self._outputs)
             )
-            statistic = self._statistic.at(first)
-            cb.run(Vector(VectorOp.ROW_MAX, statistic, rows, n, x))
-            cb.run(Vector(VectorOp.EXP, y, rows, n, x, statistic))
-            cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
-            cb.run(Vector(VectorOp.RECIPROCAL, statistic, rows, 1, statistic))
-            cb.run(Vector(VectorOp.MUL, y, rows, n, y, statistic))
+            self.compute(cb, x, y, self._statistic.at(first), rows, n)
+
+    def compute(
+        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
+    ) -> None:
+        """One thread's rows of `y`, with a float for each row to spare."""
+        raise NotImplementedError
 
     def finish(self, cb: HexagonBuilder) -> None:
-        cb.label("softmax")
+        cb.label(self.NAME)
         with on_thread(cb, self._ring):
             self._write_back(cb, self.steps - 1)
             cb.dma_flush()
@@ -112,6 +115,35 @@ class SoftmaxKernel:
     def _write_back(self, cb: HexagonBuilder, index: Word) -> None:
         offset, size = self._extent(index)
         cb.dma_push(Copy(self._dst + offset, self._outputs[index], size))
+
+
+class SoftmaxKernel(RowKernel):
+    NAME = "softmax"
+
+    def compute(
+        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
+    ) -> None:
+        cb.run(Vector(VectorOp.ROW_MAX, statistic, rows, n, x))
+        cb.run(Vector(VectorOp.EXP, y, rows, n, x, statistic))
+        cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
+        cb.run(Vector(VectorOp.RECIPROCAL, statistic, rows, 1, statistic))
+        cb.run(Vector(VectorOp.MUL, y, rows, n, y, statistic))
+
+
+class RmsNormKernel(RowKernel):
+    """With no learnt scale, as ggml's op has none."""
+
+    NAME = "rms_norm"
+    EPSILON = 1e-6
+
+    def compute(
+        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
+    ) -> None:
+        cb.run(Vector(VectorOp.MUL, y, rows, n, x, x))
+        cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
+        cb.run(Vector(VectorOp.MUL, statistic, rows, 1, statistic, scalar=1 / n))
+        cb.run(Vector(VectorOp.RSQRT, statistic, rows, 1, statistic, scalar=self.EPSILON))
+        cb.run(Vector(VectorOp.MUL, y, rows, n, x, statistic))
 
 
 class CopyKernel:

@@ -1,0 +1,210 @@
+"""A tiling's stages with their measured times, cut into the pieces that a scheduler moves about."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from accelemu.uapi.clock import NS, US
+from accelemu.uapi.cmd.tiles import SPACE_SHIFT
+from accelemu.umd.fusion.hexagon.operands import Cut, cut_of
+from accelemu.umd.fusion.hexagon.stages import DMA, HMX, Action, Kind, Stage, actions_of, label_of
+from accelemu.umd.fusion.profile import DDR, StageProfile, measured
+from accelemu.umd.fusion.recording import Recording
+from accelemu.umd.fusion.task import Tiling
+
+_GRAIN = 3 * US
+"""A subtask's commands stay together until they take this long. Finer pieces only slow planning."""
+_HEADROOM = 1.25
+"""A stage that waits for DDR gets this many times the threads that it keeps busy on average."""
+
+
+@attrs.frozen
+class Core:
+    """The figures that planning needs. Times are picoseconds, and rates bytes a picosecond."""
+
+    threads: int
+    vtcm_bytes: int
+    depths: Mapping[str, int]
+    """How many entries of each queue may be unpopped."""
+    fork_time: float
+    dma_latency: float
+    ddr_rate: float
+    cache_rate: float
+    free_stores: float
+    """The bytes that HVX can store before each new line costs the write-back of an old one."""
+
+    @classmethod
+    def of(cls, figures: Mapping[str, Any]) -> "Core":
+        return cls(
+            figures["hvx.threads"],
+            figures["vtcm.bytes"],
+            # The batch's own WAKEUP takes an entry (HMXQ-13).
+            {HMX: figures["hmx.queue_capacity"] - 2, DMA: figures["dma.ring_capacity"] - 1},
+            (figures["hvx.fork_ns"] + figures["hvx.join_ns"]) * NS,
+            figures["dma.start_ns"] * NS,
+            figures["ddr.gbps"] / 1000,
+            figures["cache.gbps"] / 1000,
+            figures["cache.bytes"] if figures["cache.write_allocate"] else math.inf,
+        )
+
+
+class Piece(NamedTuple):
+    """A push, a pop, or some commands that run in a row."""
+
+    actions: Sequence[Action]
+    time: float
+    """That it keeps its thread or HMX busy, not counting waits for DDR."""
+    traffic: float
+    """Bytes to and from DDR."""
+    left: float
+    """From its start to the end of its subtask, alone."""
+    cut: Cut | None = None
+    """If it is a whole subtask, which threads may share."""
+
+
+@attrs.frozen(eq=False)
+class TimedStage:
+    stage: Stage
+    label: str
+    subtasks: Sequence[Sequence[Piece]]
+    start: float
+    span: float
+    """How long it blocked the producer, waits in pops aside."""
+    useful_threads: int
+
+
+@attrs.frozen(eq=False)
+class Timed:
+    tiling: Tiling
+    stages: Sequence[TimedStage]
+    profile: StageProfile
+
+
+def through_cache(alone: Recording) -> bool:
+    """Whether several threads of one stage reach DDR, and so may have waited for one another."""
+    return any(
+        op.ddr_bytes and op.engine.startswith("hvx") and op.engine != "hvx0" for op, _ in alone.ops
+    )
+
+
+def timed(
+    tiling: Tiling, stages: Sequence[Stage], core: Core, alone: Recording, on_one: Recording | None
+) -> Timed:
+    """`on_one` is a run with all the vector work on one thread, if it goes `through_cache`."""
+    ran = _match(stages, alone)
+    unshared = _match(stages, on_one, one_thread=True) if on_one else ran
+    flushes = deque(end - stall.start for stall, end in alone.stalls if stall.cause == "cache")
+
+    stored = 0
+
+    def piece(action: Action) -> Piece:
+        nonlocal stored
+        if action.kind == Kind.FLUSH:
+            return Piece([action], flushes.popleft() if flushes else 0, 0, 0)
+        if action not in ran:
+            return Piece([action], 0, 0, 0)
+        start, end, size = ran[action]
+        if action.kind == Kind.RUN and size:
+            start, end, _ = unshared[action]
+            evicted = 0.0
+            if action.command().dst.address >> SPACE_SHIFT == 0:
+                stored += size
+                evicted = min(max(stored - core.free_stores, 0), size)
+            return Piece([action], end - start, size + evicted, 0)
+        return Piece([action], 0 if action.queue == DMA else end - start, size, 0)
+
+    def subtask(actions: Sequence[Action], *, shared: bool) -> list[Piece]:
+        if shared and (cut := cut_of(actions)):
+            _, times, traffic, *_ = zip(*map(piece, actions), strict=True)
+            return [Piece(actions, sum(times), sum(traffic), 0, cut)]
+        pieces: list[Piece] = []
+        runs = [ran[action] for action in actions if action.kind == Kind.RUN]
+        done = 0
+        for action in actions:
+            left = runs[-1][1] - runs[done][0] if done < len(runs) else 0
+            new, last = piece(action)._replace(left=left), pieces[-1] if pieces else None
+            done += action.kind == Kind.RUN
+            if last and _joins(last, new):
+                pieces[-1] = last._replace(
+                    actions=[*last.actions, action], time=last.time + new.time
+                )
+            else:
+                pieces.append(new)
+        return pieces
+
+    result, now = [], 0.0
+    for stage in stages:
+        subtasks = (
+            [[piece(stage)]]
+            if isinstance(stage, Action)
+            else [subtask(each, shared=len(stage) > 1) for each in stage]
+        )
+        runs = [ran[action] for _, action in actions_of(stage) if action.kind == Kind.RUN]
+        start = min((run[0] for run in runs), default=alone.start + now) - alone.start
+        now = max((run[1] for run in runs), default=alone.start + now) - alone.start
+        if isinstance(stage, Action) and stage.awaits:
+            now = max(now, ran[stage.awaits][1] - alone.start) if stage.awaits in ran else now
+            span = 0.0
+        else:
+            span = (
+                subtasks[0][0].time
+                if isinstance(stage, Action) and stage.kind == Kind.FLUSH
+                else now - start
+            )
+        result.append(
+            TimedStage(stage, label_of(stage), subtasks, start, span, _useful(subtasks, span, core))
+        )
+    return Timed(tiling, result, _profile(result, core, alone))
+
+
+def _joins(last: Piece, new: Piece) -> bool:
+    runs = last.actions[0].kind == new.actions[0].kind == Kind.RUN
+    short = last.time < _GRAIN or new.time < _GRAIN / 4
+    return runs and short and not (last.traffic or new.traffic)
+
+
+def _useful(subtasks: Sequence[Sequence[Piece]], span: float, core: Core) -> int:
+    pieces = [piece for each in subtasks for piece in each]
+    if not (span and any(piece.traffic for piece in pieces)):
+        return len(subtasks)
+    work = sum(piece.time for piece in pieces)
+    return max(min(math.ceil(_HEADROOM * work / span), len(subtasks)), 1)
+
+
+def _profile(stages: Sequence[TimedStage], core: Core, alone: Recording) -> StageProfile:
+    """A thread that only waits for the cache's path is no demand on HVX, but on that path."""
+    pieces = [piece for stage in stages for subtask in stage.subtasks for piece in subtask]
+    runs = [piece for piece in pieces if piece.actions[0].kind == Kind.RUN]
+    profile = measured(alone, {"hmx": 1, "hvx": core.threads})
+    demand = {
+        **profile.demand,
+        "hvx": sum(piece.time for piece in runs) / core.threads,
+        "cache": sum(piece.traffic for piece in runs) / core.cache_rate,
+        DDR: sum(piece.traffic for piece in pieces) / core.ddr_rate,
+    }
+    return attrs.evolve(profile, demand=demand)
+
+
+def _match(
+    stages: Sequence[Stage], recording: Recording, *, one_thread: bool = False
+) -> dict[Action, tuple[int, int, int]]:
+    """Each command's start, end and DDR bytes. An engine takes its commands in order."""
+    by_engine = defaultdict[str, deque[tuple[int, int, int]]](deque)
+    for op, end in recording.ops:
+        by_engine[op.engine].append((op.start, end, op.ddr_bytes))
+    matched = {}
+    for stage in stages:
+        for thread, action in actions_of(stage):
+            if action.kind == Kind.RUN or (action.kind == Kind.PUSH and not _is_empty(action)):
+                unit = action.queue or "hvx"
+                engine = unit if unit == HMX else f"{unit}{0 if one_thread else thread}"
+                matched[action] = by_engine[engine].popleft()
+    return matched
+
+
+def _is_empty(push: Action) -> bool:
+    """Such a transfer reaches no engine (DMAQ-7)."""
+    return push.queue == DMA and not ((copy := push.command()).rows and copy.row_bytes)
