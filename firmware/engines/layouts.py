@@ -1,5 +1,6 @@
 """Between a matrix and the lines of bytes that hold it, for every layout and element type."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,6 +24,17 @@ Matrix: TypeAlias = npt.NDArray[Any]
 # these orders of the five axes give [tile row][row pair][row of the pair][tile column][column].
 _TILE_AXES = {Layout.HMX: (0, 2, 4, 1, 3), Layout.HMX_WEIGHT: (1, 2, 4, 0, 3)}
 _DIAGONAL = np.array([i // 2 * 2 * TILE + 2 * i + i % 2 for i in range(TILE)])
+# Most commands are small, and finding these again would be a good part of their cost.
+_numpy_type = functools.cache(NUMPY_TYPES.__getitem__)
+_BYTE, _HALF, _FLOAT = map(np.dtype, ("u1", "<f2", "<f4"))
+_ROW_MAJOR = Layout.ROW_MAJOR
+_PLAIN: dict[int, bool] = {
+    Layout.ROW_MAJOR: False,
+    Layout.PER_COLUMN: False,
+    Layout.COLUMN_MAJOR: True,
+    Layout.PER_ROW: True,
+}
+"""Whether each line is a column."""
 _MANY = 8192
 """Elements, from which several passes over an array cost less than numpy's own conversion."""
 _Q8_0_BLOCK = np.dtype([("scale", "<f2"), ("values", "i1", TILE)])
@@ -33,12 +45,10 @@ def decode(tile: Tile, lines: Bytes, rows: int, columns: int) -> Matrix:
     """The matrix in its stored type, or as float32 if quantised. Broadcasts keep an axis of 1."""
     if tile.dtype not in ITEM_BYTES:
         return _dequantise(tile, lines)[:rows, :columns]
-    values = lines.view(NUMPY_TYPES[tile.dtype])
+    values = lines.view(_numpy_type(tile.dtype))
+    if tile.layout in _PLAIN:
+        return values.T if _PLAIN[tile.layout] else values
     match tile.layout:
-        case Layout.ROW_MAJOR | Layout.PER_COLUMN:
-            return values
-        case Layout.COLUMN_MAJOR | Layout.PER_ROW:
-            return values.T
         case Layout.HMX_DIAGONAL:
             return values.reshape(-1, TILE * TILE)[:, _DIAGONAL].reshape(-1, 1)[:rows]
         case Layout.NZ | Layout.NZ16 | Layout.ZN | Layout.ZZ:
@@ -50,10 +60,10 @@ def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
     """The lines that hold `matrix`, rounded to the tile's type. It may need broadcasting."""
     if tile.dtype not in ITEM_BYTES:
         return _quantise(tile, spread(matrix, rows, columns))
-    matrix = spread(narrow(matrix, NUMPY_TYPES[tile.dtype]), rows, columns)
+    matrix = spread(narrow(matrix, _numpy_type(tile.dtype)), rows, columns)
+    if tile.layout == _ROW_MAJOR:
+        return np.ascontiguousarray(matrix).view(_BYTE)
     match tile.layout:
-        case Layout.ROW_MAJOR:
-            lines = matrix
         case Layout.COLUMN_MAJOR:
             lines = matrix.T
         case Layout.PER_COLUMN:
@@ -69,14 +79,17 @@ def encode(tile: Tile, matrix: Matrix, rows: int, columns: int) -> Bytes:
             lines = _to_fractals(matrix, tile.layout)
         case _:
             lines = _tile(_padded(matrix, TILE, TILE), Layout(tile.layout))
-    return np.ascontiguousarray(lines).view(np.uint8)
+    return np.ascontiguousarray(lines).view(_BYTE)
 
 
 def widen(matrix: Matrix) -> Matrix:
     """`matrix` in the type that arithmetic runs in: float32, or int64 so that it is exact."""
-    if matrix.size >= _MANY and matrix.dtype == np.float16:
+    dtype = matrix.dtype
+    if dtype is _FLOAT:
+        return matrix
+    if dtype is _HALF and matrix.size >= _MANY:
         return _widen_halves(matrix)
-    return matrix.astype(np.int64 if matrix.dtype.kind in "iu" else np.float32, copy=False)
+    return matrix.astype(np.int64 if dtype.kind in "iu" else _FLOAT, copy=False)
 
 
 def spread(matrix: Matrix, rows: int, columns: int) -> Matrix:
@@ -86,7 +99,9 @@ def spread(matrix: Matrix, rows: int, columns: int) -> Matrix:
 
 def narrow(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
     """Round to nearest even. Integers saturate, except that int32 accumulators wrap."""
-    if dtype.kind in "iu" and matrix.dtype != dtype:
+    if matrix.dtype == dtype:
+        return matrix
+    if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         if matrix.dtype.kind not in "iu":
             matrix = np.rint(np.nan_to_num(matrix.astype(np.float64))).clip(limits.min, limits.max)

@@ -27,6 +27,8 @@ MAX_ELEMENTS = 1 << 26
 
 _KEPT_BINDINGS = 512
 _new = tuple.__new__  # Three times as quick as calling a NamedTuple.
+_MOVE, _SELECT = VectorOp.MOVE, VectorOp.SELECT  # Looking a member up costs as much as a call.
+_ZERO: Matrix = np.zeros((1, 1), np.int8)
 _VECTOR_NAMES = {op.value: op.name.lower() for op in VectorOp}
 
 
@@ -77,15 +79,16 @@ class Operation:
     def keep_sources(self, writer: "Operation", memory: Memory) -> None:
         """Call on a running operation just before `writer` takes effect in a scratchpad."""
         if writer.issued < self.issued:
+            start, end = writer.output.address, writer.output.address + writer.output.span
             for region in self.sources:
-                if region.near(writer.output):
+                if region.address < end and start < region.address + region.span:
                     self.kept = {region: memory.read(region).copy()} | (self.kept or {})
 
+    @np.errstate(all="ignore")  # Overflow and garbage give inf and NaN, not warnings.
     def perform(self, port: Port) -> None:
         if self.kept:
             port = _Overlay(port, self.kept)
-        with np.errstate(all="ignore"):  # Overflow and garbage give inf and NaN, not warnings.
-            port.write(self.output, self._compute(port))
+        port.write(self.output, self._compute(port))
 
     def _bind(self) -> None:
         raise NotImplementedError
@@ -175,8 +178,9 @@ class _OnTiles(Operation):
 
     __slots__ = ()
 
-    def _load(self, port: Port, tile: Tile, rows: int, columns: int) -> Matrix:
-        return layouts.decode(tile, port.read(tile_region(tile, rows, columns)), rows, columns)
+    def _load(self, port: Port, index: int, tile: Tile, rows: int, columns: int) -> Matrix:
+        """That one of its sources, in the type that arithmetic runs in."""
+        return widen(layouts.decode(tile, port.read(self.sources[index]), rows, columns))
 
     def perform(self, port: Port) -> None:
         if self.output.size:
@@ -208,7 +212,7 @@ class _Vector(_OnTiles):
         self.output = tile_region(dst, rows, min(columns, 1) if op in REDUCERS else columns)
         if op not in SOURCELESS:
             self.sources.append(tile_region(a, rows, columns))
-        if b.dtype or op == VectorOp.SELECT:
+        if b.dtype or op == _SELECT:
             self.sources.append(tile_region(b, rows, columns))
 
     def _compute(self, port: Port) -> Any:
@@ -219,18 +223,21 @@ class _Vector(_OnTiles):
             ramp = np.arange(columns) if op == VectorOp.IOTA else None
             row = np.array([[scalar]], np.float64)
             return layouts.encode(dst, row if ramp is None else row + ramp, rows, columns)
-        values = self._load(port, a, rows, columns)
+        if op == _MOVE:
+            values = layouts.decode(a, port.read(self.sources[0]), rows, columns)
+            return layouts.encode(dst, values, rows, columns)
+        values = self._load(port, 0, a, rows, columns)
         if op in REDUCERS:
-            whole = spread(widen(values), rows, columns)
-            return layouts.encode(dst, REDUCERS[op].reduce(whole, 1, keepdims=True), rows, 1)
-        if op == VectorOp.SELECT:
-            values = np.where(widen(self._load(port, b, rows, columns)), widen(values), scalar)
-        elif op != VectorOp.MOVE:
+            column = REDUCERS[op].reduce(spread(values, rows, columns), 1, keepdims=True)
+            return layouts.encode(dst, column, rows, 1)
+        if op == _SELECT:
+            values = np.where(self._load(port, 1, b, rows, columns), values, scalar)
+        else:
             if b.dtype:
-                scalar = widen(self._load(port, b, rows, columns))
+                scalar = self._load(port, 1, b, rows, columns)
             elif float(scalar).is_integer() and abs(scalar) < 2**31:
                 scalar = int(scalar)  # Keeps integer arithmetic exact.
-            values = ELEMENTWISE[op](widen(values), scalar)
+            values = ELEMENTWISE[op](values, scalar)
         return layouts.encode(dst, values, rows, columns)
 
 
@@ -249,18 +256,17 @@ class _Matmul(_OnTiles):
 
     def _compute(self, port: Port) -> Any:
         dst, a, b, m, n, k, c, row_scale, scale_bias = self.command
-        total: Matrix = np.zeros((1, 1), np.int8)
+        total, after = _ZERO, 2 if k else 0
         if k:
-            left = spread(widen(self._load(port, a, m, k)), m, k)
-            right = spread(widen(self._load(port, b, k, n)), k, n)
-            total = _product(left, right)
+            left, right = self._load(port, 0, a, m, k), self._load(port, 1, b, k, n)
+            total = _product(spread(left, m, k), spread(right, k, n))
         if c.dtype:
-            addend = widen(self._load(port, c, m, n))
+            addend = self._load(port, after, c, m, n)
             if row_scale.dtype:
-                addend = addend * widen(self._load(port, row_scale, m, 1))
+                addend = addend * self._load(port, after + 1, row_scale, m, 1)
             total = total + addend
         if scale_bias.dtype:
-            scale, bias = spread(widen(self._load(port, scale_bias, 2, n)), 2, n)
+            scale, bias = spread(self._load(port, -1, scale_bias, 2, n), 2, n)
             total = total * scale + bias
         return layouts.encode(dst, total, m, n)
 
