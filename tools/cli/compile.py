@@ -34,7 +34,7 @@ from accelemu.umd.compiler import CompileError, Program
     "--after",
     multiple=True,
     metavar="PASS",
-    help="Show the IR after this pass, after `frontend`, or after `all` that changed it.",
+    help="Show the IR after this pass, after `frontend`, `ttir` or `tir`, or after `all`.",
 )
 @click.option("--plan", is_flag=True, help="Show the memory plan.")
 @click.option("--listing", is_flag=True, help="Show the program in the style of Ascend C.")
@@ -138,7 +138,7 @@ def _dumps(program: Program, after: tuple[str, ...]) -> dict[str, str]:
     if "all" not in after:
         return {name: program.ir(name) for name in after}
     modules = list(program.modules.items())
-    return {
+    return program.sources | {
         name: program.ir(name)
         for at, (name, module) in enumerate(modules)
         if not at or module.functions != modules[at - 1][1].functions

@@ -16,16 +16,17 @@ import numpy as np
 from accelemu.tools.run.request import Request
 from accelemu.tools.run.target import Body, only_error
 from accelemu.uapi.errors import InputError, did_you_mean
-from accelemu.umd.compiler import Kernel, Options, Program
+from accelemu.umd.compiler import Options, Program
 from accelemu.umd.compiler.frontend.signature import array_of
+from accelemu.umd.compiler.kernel import BaseKernel
 from accelemu.umd.device import Device
 
 
 @attrs.frozen(eq=False)
 class KernelLaunch:
-    """With copies of its arrays as they were, so that it can be repeated on another machine."""
+    """With its arrays, and copies of its buffers, so that it can be repeated on another machine."""
 
-    kernel: Kernel
+    kernel: BaseKernel
     device: Device
     args: tuple[Any, ...]
     keywords: Mapping[str, Any]
@@ -49,10 +50,11 @@ async def find_launch(body: Body, request: Request, target: str, name: str | Non
     """The first launch of the kernel of that name, or of any kernel."""
     seen: list[str] = []
 
-    def notice(kernel: Kernel, device: Device, /, *args: Any, **keywords: Any) -> None:
+    def notice(kernel: BaseKernel, device: Device, /, *args: Any, **keywords: Any) -> None:
         seen.append(kernel.name)
         if name in (None, kernel.name):
-            copies = _copied([*args, *keywords.values()])
+            # The script ends here, and frees its buffers. An array keeps its strides.
+            copies = _copied([*args, *keywords.values()], but=np.ndarray)
             named = dict(zip(keywords, copies[len(args) :], strict=True))
             raise _Found(KernelLaunch(kernel, device, tuple(copies[: len(args)]), named))
 
@@ -71,18 +73,19 @@ async def find_launch(body: Body, request: Request, target: str, name: str | Non
 
 @contextlib.contextmanager
 def _before(method: str, hook: Callable[..., None]) -> Iterator[None]:
-    original = getattr(Kernel, method)
+    original = getattr(BaseKernel, method)
 
     @functools.wraps(original)
     def hooked(*args: Any, **keywords: Any) -> Any:
         hook(*args, **keywords)
         return original(*args, **keywords)
 
-    with mock.patch.object(Kernel, method, hooked):
+    with mock.patch.object(BaseKernel, method, hooked):
         yield
 
 
-def _copied(values: list[Any]) -> list[Any]:
+def _copied(values: list[Any], but: type | tuple[()] = ()) -> list[Any]:
     """Arrays and buffers become new arrays. One that is given twice stays one."""
-    copies = {id(v): np.array(array) for v in values if (array := array_of(v)) is not None}
+    arrays = {id(each): array_of(each) for each in values if not isinstance(each, but)}
+    copies = {key: np.array(array) for key, array in arrays.items() if array is not None}
     return [copies.get(id(value), value) for value in values]

@@ -52,9 +52,10 @@ class Options:
 
 
 @attrs.frozen
-class _Call:
+class Call:
     backend: Backend
-    signature: Signature
+    signature: Any
+    """Calls that have equal ones, and equal options, share a program."""
     options: Options
     args: list[Any]
     """Those of its program."""
@@ -63,39 +64,37 @@ class _Call:
     def key(self) -> Hashable:
         return self.backend.key, self.signature, self.options
 
+    def context(self, sizes: Mapping[str, int], rank: int) -> Context:
+        backend, options = self.backend, self.options
+        context = Context(
+            backend.target,
+            backend.passes(),
+            options.disable,
+            options.schedule,
+            options.check_overflow,
+            sizes,
+            options.tiles,
+            rank,
+        )
+        for name in options.disable:
+            context.position(name)
+        return context
 
-class Kernel:
-    """Make one with `@tl.kernel`. Its methods take a device, and then the function's arguments.
 
-    Besides those, `grid=` is the extents for `tl.program_id`, and `options=` is an `Options`.
-    """
+class BaseKernel:
+    """What kernels share, whichever language they are in: how they are run, kept and tuned."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        if not inspect.isfunction(function):
-            raise InputError(f"tl.kernel takes a function, not {type(function).__name__}")
-        functools.update_wrapper(self, function)
-        self.name = function.__name__
-        self._function = function
-        self._declared = inspect.signature(function)
+    def __init__(self, name: str) -> None:
+        self.name = name
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-
-    def __call__(self, *args: Any, **keywords: Any) -> Any:
-        """From inside another kernel."""
-        return interpreter.call(self._source, self._bind(args, keywords))
 
     def compile(self, device: Device, /, *args: Any, **keywords: Any) -> Program:
         """The program for such arguments, compiled at first use and then kept."""
         return self._program(self._call(device, args, keywords))
 
-    def _specialise(self, device: Device, /, *args: Any, **keywords: Any) -> tuple[Program, Any]:
-        """For graphs: the program, and those of the arguments that it takes."""
-        call = self._call(device, args, keywords)
-        return self._program(call), call.args
-
     async def run(self, device: Device, /, *args: Any, **keywords: Any) -> None:
         """Compile if need be, run, and wait. Arrays that it stores to are filled in."""
-        call = self._call(device, args, keywords)
-        await self._program(call).run(device, *call.args)
+        await self._run(device, self._call(device, args, keywords))
 
     async def tune(
         self, device: Device, /, *args: Any, candidates: int = 4, **keywords: Any
@@ -119,6 +118,58 @@ class Kernel:
         self._programs[call.key] = best = min(times, key=times.__getitem__)
         return best
 
+    def _call(self, device: Device, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
+        raise NotImplementedError
+
+    def _compile(self, call: Call, rank: int = 0) -> Program:
+        """The best program, or the next best for each further `rank`."""
+        raise NotImplementedError
+
+    async def _run(self, device: Device, call: Call) -> None:
+        await self._program(call).run(device, *call.args)
+
+    def _program(self, call: Call) -> Program:
+        if (program := self._programs.pop(call.key, None)) is None:
+            program = self._compile(call)
+        self._programs[call.key] = program
+        if len(self._programs) > _CACHED_PROGRAMS:
+            self._programs.popitem(last=False)
+        return program
+
+
+def options_in(keywords: dict[str, Any]) -> Options:
+    """Takes `options=` out of a call's keywords."""
+    options = keywords.pop("options", None) or Options()
+    if not isinstance(options, Options):
+        raise InputError(f"options must be an Options, not {type(options).__name__}")
+    return options
+
+
+def extents_of(grid: Any) -> tuple[int, ...]:
+    extents = tuple(np.atleast_1d(grid).tolist())
+    if not extents or not all(isinstance(extent, int) and extent >= 0 for extent in extents):
+        raise InputError(f"grid must be integers that are not negative, not {extents}")
+    return extents
+
+
+class Kernel(BaseKernel):
+    """Make one with `@tl.kernel`. Its methods take a device, and then the function's arguments.
+
+    Besides those, `grid=` is the extents for `tl.program_id`, and `options=` is an `Options`.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not inspect.isfunction(function):
+            raise InputError(f"tl.kernel takes a function, not {type(function).__name__}")
+        functools.update_wrapper(self, function)
+        super().__init__(function.__name__)
+        self._function = function
+        self._declared = inspect.signature(function)
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        """From inside another kernel."""
+        return interpreter.call(self._source, self._bind(args, keywords))
+
     @functools.cached_property
     def _source(self) -> Source:
         return Source(self._function)
@@ -134,45 +185,19 @@ class Kernel:
         bound.apply_defaults()
         return dict(bound.arguments)
 
-    def _call(self, device: Device, args: tuple[Any, ...], keywords: dict[str, Any]) -> _Call:
+    def _call(self, device: Device, args: tuple[Any, ...], keywords: dict[str, Any]) -> Call:
         backend, grid = backend_for(device), keywords.pop("grid", None)
-        options = keywords.pop("options", None) or Options()
-        if not isinstance(options, Options):
-            raise InputError(f"options must be an Options, not {type(options).__name__}")
-        if grid is not None:
-            grid = tuple(np.atleast_1d(grid).tolist())
-            if not grid or not all(isinstance(extent, int) and extent >= 0 for extent in grid):
-                raise InputError(f"grid must be integers that are not negative, not {grid}")
+        options, grid = options_in(keywords), None if grid is None else extents_of(grid)
         arguments = self._bind(args, keywords)
         signature = Signature.of(self._declared, arguments, grid, options.dynamic)
-        return _Call(backend, signature, options, signature.launch_arguments(arguments, grid))
+        return Call(backend, signature, options, signature.launch_arguments(arguments, grid))
 
-    def _program(self, call: _Call) -> Program:
-        if (program := self._programs.pop(call.key, None)) is None:
-            program = self._compile(call)
-        self._programs[call.key] = program
-        if len(self._programs) > _CACHED_PROGRAMS:
-            self._programs.popitem(last=False)
-        return program
-
-    def _compile(self, call: _Call, rank: int = 0) -> Program:
-        backend, signature, options = call.backend, call.signature, call.options
-        signature.declare(declared := Function(self.name))
-        context = Context(
-            backend.target,
-            backend.passes(),
-            options.disable,
-            options.schedule,
-            options.check_overflow,
-            integers(bind(declared, call.args)),
-            options.tiles,
-            rank,
-        )
-        for name in options.disable:
-            context.position(name)
-        record = functools.partial(self._record, signature)
-        function = search(record, dict.fromkeys(signature.searched), context)
-        return Program(Module((function,)), backend, context)
+    def _compile(self, call: Call, rank: int = 0) -> Program:
+        call.signature.declare(declared := Function(self.name))
+        context = call.context(integers(bind(declared, call.args)), rank)
+        record = functools.partial(self._record, call.signature)
+        function = search(record, dict.fromkeys(call.signature.searched), context)
+        return Program(Module((function,)), call.backend, context)
 
     def _record(self, signature: Signature, sizes: dict[str, int]) -> Function:
         function = Function(self.name)

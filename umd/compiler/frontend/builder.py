@@ -86,6 +86,11 @@ class Builder:
             self._names[name] = self.function.fresh(hint)
         self._unnamed.discard(name)
 
+    def rename(self, name: str, hint: str) -> None:
+        """`christen` for a value that was given a name of its own."""
+        self._unnamed.add(name)
+        self.christen(name, hint)
+
     def finish(self) -> Function:
         function, names, body = self.function, self._names, tuple(self.block)
         for var, extent in reversed(self.grid):
@@ -102,7 +107,7 @@ class Builder:
             (new := names.get(name, name)): attrs.evolve(buffer, name=new)
             for name, buffer in function.buffers.items()
         }
-        body = walk.map_refs(body, lambda r: Ref(names.get(r.name, r.name), r.transposed))
+        body = walk.map_refs(body, lambda r: attrs.evolve(r, name=names.get(r.name, r.name)))
         renamed = {old: Var(new) for old, new in names.items()}
         function.body = walk.rewrite(
             walk.substitute(body, renamed), lambda s: [_define(s, renamed)]

@@ -65,6 +65,8 @@ def _sliced(function: Function, target: Target, dot: Op, load_a: Op, load_b: Op)
         source, buffer = copy.reads[0], function.buffers[copy.writes[0].name]
         assert isinstance(source, Ref)
         part = (column, row, columns, rows) if source.transposed else (row, column, rows, columns)
+        if source.part:
+            part = (source.part[0] + part[0], source.part[1] + part[1], *part[2:])
         dst = function.new_buffer(f"{buffer.name}_k", buffer.dtype, rows, columns, buffer.scope)
         return attrs.evolve(copy, dst=dst, args=(attrs.evolve(source, part=part),))
 
