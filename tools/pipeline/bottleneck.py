@@ -4,17 +4,18 @@ Whatever limits the rate of a pipeline is busy nearly all the time. If nothing i
 dropped all the same, the stages are waiting for one another.
 """
 
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import attrs
 
+from accelemu.firmware.engines.bandwidth import gbps
 from accelemu.uapi.trace.engine import EngineOp
 from accelemu.uapi.trace.queue import JobEnd, JobFault, JobStart, Reset
 from accelemu.uapi.trace.tracer import Event
 
-SATURATED = 0.8
+_SATURATED = 0.8
+_MARGIN = 0.02
 
 
 class Bottleneck(NamedTuple):
@@ -32,43 +33,54 @@ class Load:
     busy: int = 0
     ddr_bytes: int = 0
     failed: bool = False
-    since: int = 0
+    started: int = 0
+    """When its latest job did."""
+    first_end: int = 0
+    last_end: int = 0
+
+    def per_job(self, total: int) -> float:
+        return total / (self.jobs or 1)
 
 
 class Loads:
-    """A trace sink. `stages` has the name of each device's stage."""
+    """A trace sink. `stages` has the name of each device's stage, in the pipeline's order."""
 
     def __init__(self, stages: Mapping[str, str], ddr_gbps: float) -> None:
         self.stages = stages
         self.ddr_gbps = ddr_gbps
-        self.devices: dict[str, Load] = defaultdict(Load)
-        self._start: int | None = None
-        self._end = 0
+        self.devices = {dev: Load() for dev in stages}
 
     def __call__(self, time: int, event: Event) -> None:
+        if (load := self.devices.get(getattr(event, "dev", ""))) is None:
+            return
         if isinstance(event, EngineOp):
-            self.devices[event.dev].ddr_bytes += event.ddr_bytes
+            load.ddr_bytes += event.ddr_bytes
         elif isinstance(event, JobStart):
-            self.devices[event.dev].since = time
-            self._start = time if self._start is None else self._start
+            load.started = time
         elif isinstance(event, JobEnd) and event.status == "ok":
-            load, self._end = self.devices[event.dev], time
             load.jobs += 1
-            load.busy += time - load.since
+            load.busy += time - load.started
+            load.first_end, load.last_end = load.first_end or time, time
         elif isinstance(event, Reset | JobFault):
-            self.devices[event.dev].failed = True
-
-    @property
-    def span(self) -> int:
-        return max(self._end - (self._start or 0), 1)
+            load.failed = True
 
     def busy(self, dev: str) -> float:
-        return self.devices[dev].busy / self.span
+        load = self.devices[dev]
+        return self._share(load.per_job(load.busy))
 
     @property
     def ddr_busy(self) -> float:
-        moved = sum(load.ddr_bytes for load in self.devices.values())
-        return moved * 1000 / self.ddr_gbps / self.span
+        moved = sum(load.per_job(load.ddr_bytes) for load in self.devices.values())
+        return self._share(moved / gbps(self.ddr_gbps))
+
+    def _share(self, time: float) -> float:
+        """Of the time between two frames' leaving, so that filling and draining do not count."""
+        first, *_, last = self.devices.values()
+        if last.jobs > 1:
+            interval = (last.last_end - last.first_end) / (last.jobs - 1)
+        else:
+            interval = last.last_end - first.started
+        return min(time / interval, 1) if interval > 0 else 0
 
     def bottleneck(self, *, kept_up: bool, host_late: bool) -> Bottleneck:
         busiest = max(self.stages, key=self.busy)
@@ -76,10 +88,11 @@ class Loads:
         usage = f"the busiest stage, {stage}, works {busy:.0%} of the time, and DDR {ddr:.0%}"
         if kept_up:
             return Bottleneck("none", "", f"it keeps up with the camera; {usage}")
-        if ddr >= SATURATED:
+        # A stage that waits for DDR is busy too, but then DDR is busy for as long.
+        if ddr >= max(_SATURATED, busy - _MARGIN):
             why = f"DDR carries {ddr:.0%} of its {self.ddr_gbps:g} GB/s, and the stages wait for it"
             return Bottleneck("bandwidth", "ddr", why)
-        if busy >= SATURATED:
+        if busy >= _SATURATED:
             why = f"{stage} works {busy:.0%} of the time, with DDR at {ddr:.0%}"
             return Bottleneck("compute", stage, why)
         if failed := [name for dev, name in self.stages.items() if self.devices[dev].failed]:

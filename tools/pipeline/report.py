@@ -64,13 +64,12 @@ def as_text(document: Mapping[str, Any]) -> str:
 
 def _stage(loads: Loads, dev: str) -> dict[str, object]:
     load = loads.devices[dev]
-    jobs = load.jobs or 1
     return {
         "stage": loads.stages[dev],
         "device": dev,
-        "us_per_frame": load.busy / jobs / US,
+        "us_per_frame": load.per_job(load.busy) / US,
         "busy": round(loads.busy(dev), 6),
-        "ddr_bytes_per_frame": load.ddr_bytes // jobs,
+        "ddr_bytes_per_frame": round(load.per_job(load.ddr_bytes)),
     }
 
 

@@ -25,7 +25,7 @@ class Stage(NamedTuple):
     name: str
     commands: bytes
     table: Array
-    """What it keeps in memory of its own."""
+    """Constant, and in memory of its own."""
     output_bytes: int
     reference: Callable[[Array], Array]
 
@@ -90,17 +90,20 @@ def _npu(pixels: int) -> Stage:
 
 
 def _encoder(height: int, width: int) -> Stage:
-    """Quantises each pixel, and predicts it from the one above. The residuals are the output."""
-    cb, levels = CommandBuilder(), np.zeros((height + 1, width), np.int8)
+    """Quantises each pixel, and predicts it from the one above.
+
+    Its output is the residuals, a row of zeros to predict the first from, and the quantised frame.
+    """
+    cb, pixels = CommandBuilder(), height * width
     residuals, image = Tile(cb.arg(0), DType.I8), Tile(cb.arg(1), DType.U8)
-    above, own = Tile(cb.arg(2), DType.I8), Tile(cb.arg(2) + width, DType.I8)
+    above, own = (Tile(cb.arg(0) + pixels + skip, DType.I8) for skip in (0, width))
     cb.run(Vector(VectorOp.FLOOR_DIV, own, height, width, image, scalar=_STEP))
     cb.run(Vector(VectorOp.SUB, residuals, height, width, own, above))
 
     def reference(image: Array) -> Array:
         return np.diff(image // _STEP, axis=0, prepend=0).astype(np.int8)
 
-    return Stage("encoder", bytes(cb), levels, height * width, reference)
+    return Stage("encoder", bytes(cb), np.empty(0), 2 * pixels + width, reference)
 
 
 def _floats(cb: CommandBuilder, first: int) -> Tile:

@@ -54,9 +54,9 @@ class _Columns(NamedTuple):
 
 def read_topology(path: Path) -> list[Layer]:
     rows = [row for row in read_rows(path) if not row[0].text.startswith("#")]
-    start = next((at for at, row in enumerate(rows) if _headings(row) or _is_data(row)), None)
-    layers, columns = [], None
-    for row in [] if start is None else rows[start:]:
+    layers: list[Layer] = []
+    columns = None
+    for row in _without_titles(rows):
         if headings := _headings(row):
             columns = headings
         elif not (layers and _TOTAL.fullmatch(next(cell.text for cell in row if cell.text))):
@@ -84,9 +84,13 @@ def _headings(row: Sequence[Cell]) -> _Columns | None:
     return None
 
 
-def _is_data(row: Sequence[Cell]) -> bool:
-    """A title may hold a number, and a layer with a bad cell still has two."""
-    return len(row) > len(_GEMM) and _count_numbers(row) >= len(_GEMM) - 1
+def _without_titles(rows: Sequence[Sequence[Cell]]) -> Sequence[Sequence[Cell]]:
+    """A title may hold a number. With no headings to go by, such a row may be a bad layer."""
+    least = len(_GEMM) if any(map(_headings, rows)) else 1
+    for at, row in enumerate(rows):
+        if _headings(row) or (len(row) >= len(_GEMM) and _count_numbers(row) >= least):
+            return rows[at:]
+    return []
 
 
 def _count_numbers(row: Sequence[Cell]) -> int:

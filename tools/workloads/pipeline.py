@@ -107,7 +107,8 @@ class _Sink:
     def __call__(self, index: int, data: Array) -> None:
         if self.timing_only:
             return
-        encoded = data.view(np.int8).reshape(self.scene.shape[:2])
+        height, width, _ = self.scene.shape
+        encoded = data[: height * width].view(np.int8).reshape(height, width)
         if self.kept is not None:
             self.kept[index] = np.array(encoded)
         if self.verified is not False:
