@@ -41,6 +41,7 @@ def experiment(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_both_paths_share_the_kernels_steps_and_only_one_has_waves(experiment):
     gpu, npu = (
         dict(zip(re.findall(r"us  (\w+)", path), times(path), strict=True))
@@ -65,6 +66,7 @@ def test_the_kernel_does_not_schedule_waves(experiment):
     assert re.findall(r"\d+", experiment("kernel_waves")) == ["8", "1", "1", "4000", "1", "1"]
 
 
+@pytest.mark.slow
 def test_an_npu_is_not_a_gpu_without_graphics(experiment):
     npu, npu_unplanned, gpu, gpu_unplanned, gpu_alone = times(experiment("npu_gpu"))
     assert npu_unplanned > 1.5 * npu
@@ -85,6 +87,7 @@ def test_a_fence_is_not_a_mutex(experiment):
     assert outcomes == [("1", "race"), ("2", "none")]
 
 
+@pytest.mark.slow
 def test_tops_is_not_performance(experiment):
     many, one, many_by_peak, one_by_peak, _, one_by_memory = times(experiment("tops"))
     assert many / 2 < many_by_peak < many

@@ -25,7 +25,7 @@ from accelemu.uapi.clock import SEC
 from accelemu.uapi.cmd.tiles import DType, Tile
 from accelemu.uapi.headers import RequestFields
 from accelemu.uapi.structs import constants
-from accelemu.umd import CommandBuilder, Copy, JobError, Matmul, Vector, VectorOp
+from accelemu.umd import CommandBuilder, Copy, GpuBuilder, JobError, Matmul, Vector, VectorOp
 
 LIMITS = {"control.max_steps": 100, "control.max_while_steps": 100, "host.memory_bytes": 1 << 28}
 PROFILES = {
@@ -86,7 +86,13 @@ def commands_seeds():
         cb.run(command)
         cb.delay(1e-6)
         programs.append(bytes(cb))
-    return [bytes([device]) + program for device in range(3) for program in programs]
+    kernel = GpuBuilder(40, shared_bytes=160)
+    with kernel.lanes() as lane:
+        with kernel.when(lane % 2):
+            kernel.store(kernel.shared + 4 * lane, kernel.load(kernel.arg(0) + 4 * lane))
+        kernel.barrier()
+    seeds = [bytes([device]) + program for device in range(3) for program in programs]
+    return [*seeds, b"\0" + bytes(kernel)]
 
 
 def mailbox(data):
