@@ -149,7 +149,7 @@ def test_a_users_frames_come_back_encoded(shape):
     levels = np.array([200, 16, 255])[:count]
     np.save("in.npy", np.asfortranarray(np.repeat(levels, np.prod(shape) // count).reshape(shape)))
     text = run("--in frames=in.npy --out encoded=out.npy --csv stages.csv").stdout
-    assert f"yes: {count} frame" in text
+    assert "verified  yes" in text
     encoded = np.load("out.npy")
     assert encoded.shape == (count, 9, 11)
     # Decoded, the centre of a grey frame has its level after black level and gain, in steps of 4.

@@ -76,7 +76,7 @@ async def run(
         sink.verified,
         sink.outputs(),
         details,
-        sink.note or f"{len(chain.tally.latencies):,} frames, exact",
+        sink.note or "every frame that was delivered is exact",
         lambda _: report.as_text(details),
         report.stage_rows(details),
     )
