@@ -40,6 +40,7 @@ def test_first_result(capsys):
 @pytest.mark.parametrize(
     ("arguments", "status", "text"),
     [
+        ("graph.py", 0, "jobs         3"),
         ("raw_client.py", 0, "verified  yes"),
         ("command_buffer.py", 0, "verified  yes"),
         ("command_buffer.py -p pop=false", 1, "verified  NO"),

@@ -44,13 +44,12 @@ async def _seconds_to_prepare(graph: Graph) -> float:
 def graph_prepare() -> Iterator[Result]:
     """Preparing 10,000 nodes against 1,000 on hexagon-v79, with their kernels already compiled."""
 
-    def seconds(nodes: int, repeats: int) -> float:
-        graph = _tangle(nodes)
-        return min(
-            trio.run(_seconds_to_prepare, graph, clock=VirtualClock()) for _ in range(repeats)
-        )
+    def seconds(nodes: int) -> float:
+        return trio.run(_seconds_to_prepare, _tangle(nodes), clock=VirtualClock())
 
-    small, large = seconds(1000, 3), seconds(10_000, 1)
+    seconds(8)
+    before, large, after = seconds(1000), seconds(10_000), seconds(1000)
+    small = (before + after) / 2
     detail = f"{large:.2f} s / {small:.2f} s"
     yield Result("preparing a 10,000-op graph", large / small, 15, "1,000-op graphs", detail)
     yield Result("its peak memory", peak_mib(), 1024, "MiB")

@@ -10,7 +10,7 @@ Python runs the body of a `with` block once, to record it; the device then repea
 import contextlib
 import heapq
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from accelemu.uapi.clock import SEC
 from accelemu.uapi.cmd import packets
@@ -126,6 +126,17 @@ class CommandBuilder:
         self._open_to_else = None
         with self._block(packets.Else()):
             yield
+
+    def switch(self, value: Word, cases: range, record: Callable[[int], None]) -> None:
+        """Run what `record` records for `value`, which is one of `cases`, found by bisection."""
+        if len(cases) == 1:
+            record(cases[0])
+            return
+        half = len(cases) // 2
+        with self.when(value < cases[half]):
+            self.switch(value, cases[:half], record)
+        with self.otherwise():
+            self.switch(value, cases[half:], record)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 
-from accelemu.uapi.cmd.tiles import NUMPY_TYPES
+from accelemu.uapi.cmd.tiles import NUMPY_TYPES, DType
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.base import Backend
 from accelemu.umd.compiler.codegen import LOG, Launch
+from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.frontend.signature import array_of
 from accelemu.umd.compiler.frontend.values import as_dtype
 from accelemu.umd.compiler.ir.nodes import Function, Module, Op
@@ -144,7 +145,7 @@ def bind(function: Function, args: Sequence[Any]) -> dict[str, Any]:
         array = array_of(values[tensor.name])
         if (
             array is None
-            or as_dtype(array.dtype) != tensor.dtype
+            or not _has_type(array, tensor.dtype)
             or not _fits(array, tensor.shape, values)
         ):
             given = (
@@ -155,6 +156,13 @@ def bind(function: Function, args: Sequence[Any]) -> dict[str, Any]:
             wanted = f"{NUMPY_TYPES[tensor.dtype]}[{', '.join(map(str, tensor.shape))}]"
             raise InputError(f"{tensor.name} must be an array or a Buffer of {wanted}, not {given}")
     return values
+
+
+def _has_type(array: Any, dtype: DType) -> bool:
+    try:
+        return as_dtype(array.dtype) == dtype
+    except CompileError:
+        return False
 
 
 def _fits(array: Any, shape: Sequence[Any], values: dict[str, Any]) -> bool:

@@ -9,17 +9,23 @@ from typing import Any
 
 import numpy as np
 
+from accelemu.umd.compiler.backends import backend_for
+from accelemu.umd.compiler.backends.xdna import XdnaBackend
 from accelemu.umd.compiler.codegen import LOG
 from accelemu.umd.errors import JobError
 from accelemu.umd.graph.graph import HostNode, KernelNode
-from accelemu.umd.graph.lowering import Argument, KernelWork, Lowering, resolve
+from accelemu.umd.graph.lowering import Argument, KernelWork, Lowering, Routine, resolve
 from accelemu.umd.graph.memory import Memory
 from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
 from accelemu.umd.graph.tensor import Kind, Tensor, new_tensor
 from accelemu.umd.graph.tracing import Numbering, TracedRun
 from accelemu.umd.native.stream import Stream
-from accelemu.umd.xdna.context import MAX_PROGRAMS, Command, Context
+from accelemu.umd.xdna import Program
+from accelemu.umd.xdna.context import Command, Context
+
+_LINKED_BYTES = 256 << 10
+"""Of code in one overlay. That has a copy for each core, and lies in a heap of 64 MiB."""
 
 
 class Runner:
@@ -117,48 +123,41 @@ class StreamRunner(_JobRunner):
 
 
 class XdnaRunner(_JobRunner):
-    """A context takes its programs once, and only so many, so a batch is what one can hold."""
+    """Changing overlay takes milliseconds, so kernels are linked into as few as will hold them."""
 
     def __init__(self, device: Any, name: str, memory: Memory) -> None:
         super().__init__(device, name, memory)
         self._context: Context | None = None
-        self._loaded: dict[Any, None] = {}
         self._commands: list[Command] = []
-        self._programs: dict[int, dict[Any, None]] = {}
-        """For each batch. Neighbours share one set, as far as it has room."""
-        self._latest: dict[Any, None] = {}
-
-    def split(self, ops: Sequence[Op]) -> list[Sequence[Op]]:
-        batches: list[list[Op]] = [[]]
-        programs = set()
-        for op in ops:
-            programs.add(code := op.work.routine.step.code)
-            if len(programs) > MAX_PROGRAMS:
-                programs = {code}
-                batches.append([])
-            batches[-1].append(op)
-        return list(batches)
-
-    def plan(self, ops: Sequence[Op], private: set[Block], window: int) -> Schedule:
-        batch = super().plan(ops, private, window)
-        programs = dict.fromkeys(op.work.routine.step.code for op in ops)
-        if len(self._latest | programs) > MAX_PROGRAMS:
-            self._latest = {}
-        self._latest.update(programs)
-        self._programs[id(batch)] = self._latest
-        return batch
+        self._entries: dict[Routine, tuple[Program, int, int]] = {}
+        """Each one's overlay, how many that has, and its place among them."""
 
     async def load(self, numbering: Numbering, integers: Sequence[str]) -> None:
-        for programs in list(self._programs.values())[:1]:
-            await self._context_for(programs)
+        backend = backend_for(self.device)
+        assert isinstance(backend, XdnaBackend)
+        works = (op.work for op in numbering.numbers if isinstance(op.work, KernelWork))
+        groups: list[dict[Routine, bytes]] = []
+        for routine in dict.fromkeys(work.routine for work in works):
+            code = backend.core_code(routine.step.function, routine.step.launch)
+            if not groups or sum(map(len, groups[-1].values())) + len(code) > _LINKED_BYTES:
+                groups.append({})
+            groups[-1][routine] = code
+        for group in groups:
+            linked = backend.link([(each.step.function, code) for each, code in group.items()])
+            self._entries |= {each: (linked, len(group), at) for at, each in enumerate(group)}
+        if groups:
+            overlays = (overlay for overlay, _, _ in self._entries.values())
+            self._context = await self.device.warm_context(*overlays)
 
     async def launch(self, batch: Schedule, integers: Mapping[str, int], run: TracedRun) -> None:
-        context = await self._context_for(self._programs[id(batch)])
+        assert self._context is not None
         for op in batch.needs:
             if (blocks := op.work.blocks(integers)) > 0:
-                step, words = op.work.routine.step, self.words(op, integers)
-                unused = [0] * (step.launch.slots - len(words))
-                self._commands.append(await context.submit(step.code, *words, *unused, blocks))
+                overlay, count, place = self._entries[op.work.routine]
+                words = self.words(op, integers)
+                words += [0] * (op.work.routine.step.launch.slots - len(words))
+                command = await self._context.submit(overlay, *words, blocks * count + place)
+                self._commands.append(command)
                 run.job(None, op)
 
     async def wait(self) -> None:
@@ -172,13 +171,6 @@ class XdnaRunner(_JobRunner):
         context, self._context = self._context, None
         if context is not None:
             await context.close()
-
-    async def _context_for(self, programs: dict[Any, None]) -> Context:
-        if self._context is None or programs is not self._loaded:
-            await self.wait()
-            await self.close()
-            self._context, self._loaded = await self.device.warm_context(*programs), programs
-        return self._context
 
 
 class HostedRunner(Runner):

@@ -178,7 +178,7 @@ async def test_other_families_work_is_put_down_to_its_node(virtual_clock, profil
 @pytest.mark.parametrize(
     "saved",
     [
-        str,
+        lambda text: text.replace("HTP", "\x1b[1;32mHTP"),
         lambda text: text.replace("  ", "\t"),
         lambda text: text.replace("  ", "").replace("\n", "\r\n\r\n"),
     ],

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import trio
 
 from accelemu.tools import open_machine
 from accelemu.uapi import InputError
@@ -108,6 +109,68 @@ async def test_ddr_intermediates_take_turns(virtual_clock):
         prepared = await graph.prepare(await machine.open_device())
         np.testing.assert_array_equal((await prepared.run(x=x))["y"], -x)
     assert prepared.ddr_bytes == 4 * x.nbytes
+
+
+@pytest.mark.parametrize(
+    ("name", "limit"),
+    [("hexagon-v79", "hexagon.runner._BATCH_OPS"), ("xdna-npu4", "runners._LINKED_BYTES")],
+)
+async def test_a_graph_too_long_for_one_batch_takes_several(
+    virtual_clock, monkeypatch, name, limit
+):
+    monkeypatch.setattr(f"accelemu.umd.graph.{limit}", 1)
+    graph, x = Graph(), normal(8, 512)
+    negated = fixed(graph, "neg", x)
+    graph.output("y", fixed(graph, "neg", fixed(graph, "add", negated, negated)))
+    async with open_machine(name) as machine:
+        prepared = await graph.prepare(await machine.open_device())
+        for _ in range(2):
+            np.testing.assert_array_equal((await prepared.run())["y"], 2 * x)
+
+
+async def test_a_run_that_was_cancelled_ends_before_the_next_begins(device):
+    graph, ones = Graph(), np.ones((8, 512), np.float32)
+    total = graph.state("total", ones.shape, ones.dtype)
+    fixed(graph, "add", total, graph.input("x", ones.shape, ones.dtype), out=total)
+    prepared = await graph.prepare(device)
+    await prepared.run(x=ones)
+    with trio.move_on_after(10e-6) as scope:
+        await prepared.run(x=10 * ones)
+    await prepared.run(x=100 * ones)
+    assert scope.cancelled_caught
+    np.testing.assert_array_equal(await prepared.read(total), 111 * ones)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+async def test_a_random_graph_in_a_small_vtcm_matches_numpy(virtual_clock, seed):
+    rng, graph, shape = np.random.default_rng(seed), Graph(), (40, 96)
+    x = rng.integers(-9, 9, shape).astype(np.float16)
+    pairs = [(graph.input("x", shape, x.dtype), x)]
+    for kind in rng.integers(4, size=60):
+        (a, a_values), (b, b_values) = (pairs[at] for at in rng.integers(len(pairs), size=2))
+        if kind == 0:
+            shuffle = -rng.permutation(np.eye(96, dtype=np.float16))
+            pairs.append((graph.add(ops.matmul(a, shuffle, dtype="f2")), a_values @ shuffle))
+        elif kind == 1:
+            pairs.append((fixed(graph, "max", a, b), np.maximum(a_values, b_values)))
+        elif kind == 2:
+            joined = graph.empty(shape, x.dtype)
+            fixed(graph, "neg", a[:20], out=joined[20:])
+            fixed(graph, "neg", b[20:], out=joined[:20])
+            pairs.append((joined, -np.concatenate([b_values[20:], a_values[:20]])))
+        elif a is not pairs[0][0]:
+            fixed(graph, "min", a, b, out=a)
+            np.minimum(a_values, b_values, out=a_values)
+    total, expected = pairs[0]
+    for tensor, values in pairs[1:]:
+        total, expected = fixed(graph, "add", total, tensor), expected + values
+    graph.output("y", total)
+    async with open_machine(seed=seed, check=True, overrides={"vtcm.bytes": 160 << 10}) as machine:
+        prepared = await graph.prepare(await machine.open_device(), window=seed * 6)
+        np.testing.assert_array_equal((await prepared.run(x=x))["y"], expected)
+        assert machine.findings == []
+    assert prepared.spill_bytes > 0
 
 
 async def test_graphs_share_constants_and_state_while_one_is_open(device):

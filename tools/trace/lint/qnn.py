@@ -17,6 +17,7 @@ _ID = re.compile(r"[: ]OpId_(\d+)$")
 _FIELD = re.compile(r"(Wait \(Scheduler\)|Overlap|Overlap \(wait\)) time\s*:")
 _FIELDS = {"Wait (Scheduler)": "wait", "Overlap": "overlap", "Overlap (wait)": "wait_overlap"}
 _RESOURCES = re.compile(r"Resources\s*:(.*)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _LAYERS = "Layer Times"
 
 
@@ -29,7 +30,7 @@ def read_report(text: str, name: str) -> Lint:
     lint, subnets, sections = Lint(name, 0, []), list[int](), 0
     names: list[str] | None = None
     seen: list[set[str]] = []
-    for number, raw in enumerate(text.splitlines(), 1):
+    for number, raw in enumerate(_COLOUR.sub("", text).splitlines(), 1):
         line, where = " ".join(raw.split()), f"{name}:{number}"
         if line.startswith("Per-Graph Execution Times"):
             subnets, names = [], None

@@ -5,7 +5,7 @@ ends, so the core waits by counting acquires. Tiles go straight between DRAM and
 them through the memory tiles, as a dataflow graph does, needs traffic that is known beforehand.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from accelemu.uapi.cmd import aie
@@ -67,11 +67,32 @@ class XdnaBackend(Backend):
         return isinstance(device, XdnaDevice)
 
     def emit(self, function: Function, launch: Launch) -> xdna.Program:
+        return self._overlay(self.core_code(function, launch), [function])
+
+    def core_code(self, function: Function, launch: Launch) -> bytes:
         emitter = _XdnaEmitter(function, self.target, launch)
         emitter.run()
-        code, cores = bytes(emitter.cb), self.target.blocks
-        if isinstance(function.blocks, int):
-            cores = max(min(function.blocks, cores), 1)
+        return bytes(emitter.cb)
+
+    def link(self, codes: Sequence[tuple[Function, bytes]]) -> xdna.Program:
+        """One overlay for several functions, so that going from one to another reloads nothing.
+
+        Its last argument is `blocks * len(codes)`, plus the place of the function to run.
+        """
+        cb = CommandBuilder()
+        last = cb.arg(_SLOTS)
+
+        def call(place: int) -> None:
+            cb.assign(last, last // len(codes))
+            cb.include(codes[place][1])
+
+        cb.switch(last % len(codes), range(len(codes)), call)
+        return self._overlay(bytes(cb), [function for function, _ in codes])
+
+    def _overlay(self, code: bytes, functions: Sequence[Function]) -> xdna.Program:
+        cores = self.target.blocks
+        wanted = (each.blocks if isinstance(each.blocks, int) else cores for each in functions)
+        cores = min(max([1, *wanted]), cores)
         columns = min(cores, self.columns)  # Each column brings shim channels, so go wide first.
         places = (Place(at % columns, FIRST_CORE_ROW + at // columns) for at in range(cores))
         overlay = pack_overlay(columns, {place.word: code for place in places})

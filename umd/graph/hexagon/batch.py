@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from accelemu.uapi.cmd.tiles import VTCM, Word
-from accelemu.umd.cmd.values import Register
 from accelemu.umd.graph.hexagon.kernels import BatchBuilder, KernelRoutine
 from accelemu.umd.graph.hexagon.steps import emit_step
 from accelemu.umd.graph.runlist import Block
@@ -82,8 +81,8 @@ def emit_batch(
     cb.require(VTCM, schedule.peak)
     if routines:
         with cb.loop(len(stretches) - 1) as index:
-            _switch(cb, index, range(len(stretches) - 1), stretch)
-            _switch(cb, callee, range(len(routines)), subroutine)
+            cb.switch(index, range(len(stretches) - 1), stretch)
+            cb.switch(callee, range(len(routines)), subroutine)
     stretch(-1)
     return bytes(cb)
 
@@ -102,14 +101,3 @@ def _beside_kernels(steps: Sequence[Step]) -> set[Op]:
         elif action == Action.RUN and isinstance(op.work.routine, KernelRoutine):
             found |= in_flight
     return found
-
-
-def _switch(cb: BatchBuilder, value: Register, cases: range, case: Callable[[int], None]) -> None:
-    if len(cases) == 1:
-        case(cases[0])
-        return
-    half = len(cases) // 2
-    with cb.when(value < cases[half]):
-        _switch(cb, value, cases[:half], case)
-    with cb.otherwise():
-        _switch(cb, value, cases[half:], case)
