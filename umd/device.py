@@ -77,6 +77,10 @@ class Device:
         q, k, v = np.asarray(q), np.asarray(k), np.asarray(v)
         return await operators.attention(self, q, k, v, None if mask is None else np.asarray(mask))
 
+    def attention_tiles(self, keys: int, head_size: int) -> dict[str, int]:
+        """Any tile sizes of `attention` that the family knows better than the compiler's search."""
+        return {}
+
     async def noop(self, jobs: int = 1) -> None:
         """Launch jobs that do nothing, back to back, and wait for the last."""
         raise InputError(f"{self.name} has no job that does nothing")

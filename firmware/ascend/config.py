@@ -22,6 +22,8 @@ class AiCoreConfig(Section):
     block_start_ns: float = figure(high=1e9)
     scalar_cycles: float = figure(low=1, high=1e6)
     """A scalar load or store that stays in the core."""
+    mixed_start_ns: float = figure(high=1e9, default=0.0)
+    """What a launch costs on top if it has to pair cube cores with vector cores."""
 
 
 @attrs.frozen
@@ -101,6 +103,8 @@ class MteConfig(Section):
     l0a_bytes_per_cycle: float = figure(low=_TINY)
     l0b_bytes_per_cycle: float = figure(low=_TINY)
     transpose_bytes_per_cycle: float = figure(low=_TINY)
+    fix_dense_ratio: float = figure(low=_TINY, high=1e3, default=1.0)
+    """How many times as fast FIX writes one run of GM, such as a workspace, as rows of a matrix."""
 
 
 @attrs.frozen

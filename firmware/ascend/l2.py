@@ -59,7 +59,9 @@ class L2:
         """All that was read, and the lines that HBM had to supply."""
         self._capacity, self._line = l2.bytes, l2.line_bytes
         self._rate, self._hbm_rate, self._write_cost = gbps(l2.gbps), gbps(hbm.gbps), hbm.write_cost
-        self._free_at = self._hbm_free_at = 0.0
+        self._free_at = [0.0, 0.0]
+        """Reads and writes have a port each."""
+        self._hbm_free_at = 0.0
         self._evicted = 0
         """Lines with stamps up to this have left. New ones get it plus the capacity."""
         self._dirty: deque[tuple[int, int]] = deque()
@@ -89,7 +91,7 @@ class L2:
         if not write:
             self.read_bytes += size
             self.missed_bytes += from_hbm
-        end = self._free_at = max(self._free_at, now) + size * stretch / self._rate
+        end = self._free_at[write] = max(self._free_at[write], now) + size * stretch / self._rate
         if from_hbm or to_hbm:
             cost = (from_hbm * stretch + to_hbm * self._write_cost) / self._hbm_rate
             self._hbm_free_at = max(self._hbm_free_at, now) + cost

@@ -14,6 +14,7 @@ from accelemu.firmware.control.probe import Stamp
 from accelemu.firmware.core import Fault, Job
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import WaitQueue
+from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd.ascend import Kernel, TaskType
 from accelemu.uapi.structs import abi
 
@@ -61,6 +62,8 @@ class Launch:
         self._ended = WaitQueue(context.sim)
 
     async def run(self) -> None:
+        if self.task == TaskType.MIX:
+            await self.context.sim.sleep(round(self.config.aicore.mixed_start_ns * NS))
         self.chip.submit(self)
         try:
             while not self._over:

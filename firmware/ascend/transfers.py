@@ -155,7 +155,9 @@ def _timed(
     target = space_of(output.address)
     least = config.time(mte.issue_cycles)
     if target == Space.GM:
-        rate = mte.fix_to_gm_gbps if pipe == Pipe.FIX else mte.to_gm_gbps
+        rate = mte.to_gm_gbps
+        if pipe == Pipe.FIX:
+            rate = mte.fix_to_gm_gbps * (mte.fix_dense_ratio if output.span == output.size else 1)
         busy, latency = round(output.size / gbps(rate)), round(mte.write_latency_ns * NS)
         return [Work(pipe, operation, max(busy, least), latency, ((output, True),))]
     if space_of(source.address) == Space.GM:

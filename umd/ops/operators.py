@@ -27,7 +27,8 @@ async def attention(device: Device, q: Array, k: Array, v: Array, mask: Array | 
     q, k, v = (_stored(name, each, "fp16") for name, each in zip("qkv", (q, k, v), strict=True))
     if mask is not None:
         mask = _stored("mask", np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, "fp32")
-    o: Array = await flash_attention.attention(q, k, v, mask, dtype=np.float32).run(device)
+    call = flash_attention.attention(q, k, v, mask, dtype=np.float32)
+    o: Array = await call.run(device, **device.attention_tiles(*k.shape[1:]))
     return o
 
 

@@ -198,7 +198,7 @@ async def test_modes_0_and_1_join_cores_of_one_kind(mode, ends, stream, recorder
     cb.cross_set(MTE3, 0, mode)
     cb.cross_wait(MTE2, 0, mode)
     await stream.run(cb, blocks=4)
-    assert [waited(recorder, f"aiv{n}")[0] - 3.7 for n in range(4)] == pytest.approx(ends, abs=0.1)
+    assert [waited(recorder, f"aiv{n}")[0] - 7.2 for n in range(4)] == pytest.approx(ends, abs=0.1)
 
 
 async def test_the_aic_needs_a_set_from_both_aivs(stream):

@@ -1,4 +1,4 @@
-"""Task durations against Huawei's published profiles. docs/ascend.md lists the rows."""
+"""Ascend's time. tests/tools/calibrate/ holds the published rows that `accelemu calibrate` runs."""
 
 import numpy as np
 import pytest
@@ -7,71 +7,18 @@ from recorder import Recorder
 
 from accelemu.tools import open_machine
 from accelemu.uapi.clock import US
-from accelemu.uapi.trace.queue import JobEnd, JobStart
 
-SIDE, ELEMENTS = 12288, 8192 * 8192
-START_US = 3.5
-SLOW = pytest.mark.slow
+ELEMENTS = 8192 * 8192
 
 
-def row(name, device, us, blocks, kernel, share=1, marks=()):
-    """With `share`, only that part of a uniform workload is run."""
-    return pytest.param(device, us, blocks, kernel, share, id=f"{name}-{device}", marks=marks)
-
-
-@pytest.mark.parametrize(
-    ("device", "us", "blocks", "kernel", "share"),
-    [
-        row("C2", A2, 6909.6, 1, lambda _: add_kernel(ELEMENTS // 64, 4096, 1), 1 / 64),
-        row("C2", A5, 8924.0, 1, lambda _: add_kernel(ELEMENTS // 64, 4096, 1), 1 / 64),
-        row("C3", A2, 268.5, 48, lambda _: add_kernel(ELEMENTS, 16384, 1), marks=SLOW),
-        row("C4", A2, 264.0, 48, lambda _: add_kernel(ELEMENTS, 16384, 2), marks=SLOW),
-        row("C4", A5, 247.7, 64, lambda _: add_kernel(ELEMENTS, 16384, 2), marks=SLOW),
-        row("C5", A2, 187.7, 48, lambda _: add_kernel(ELEMENTS, 16384, 2, bypass=True), marks=SLOW),
-        row("C7", A2, 564.8, 48, lambda _: read_kernel(48, SIDE, (1, 64)), 1 / 256),
-        row("C8", A2, 215.8, 48, lambda _: read_kernel(SIDE, SIDE, (64, 1024))),
-        row("C8", A5, 188.5, 64, lambda _: read_kernel(SIDE, SIDE, (64, 1024))),
-        row("C9", A2, 275.3, 48, lambda _: read_kernel(SIDE, SIDE - 1, (64, 1024))),
-        row("C9", A5, 192.1, 64, lambda _: read_kernel(SIDE, SIDE - 1, (64, 1024))),
-        row(
-            "C10",
-            A2,
-            230.2,
-            24,
-            lambda _: read_kernel(SIDE, SIDE, (64, 256), into_l1=True),
-            marks=SLOW,
-        ),
-        row(
-            "C11",
-            A2,
-            438.8,
-            24,
-            lambda _: read_kernel(SIDE, SIDE - 1, (64, 256), into_l1=True),
-            marks=SLOW,
-        ),
-        row(
-            "C12",
-            A2,
-            828.1,
-            48,
-            lambda _: read_kernel(SIDE, SIDE, (64, 1024), passes=4),
-            marks=SLOW,
-        ),
-        row("C13", A2, 365.7, 48, lambda _: read_kernel(SIDE, SIDE, (64, 1024), parts=4, passes=4)),
-        row("C14", A2, 4121.2, 24, lambda d: matmul_kernel(d, 8192, 128, 256, 64), marks=SLOW),
-        row("C14", A5, 2572.0, 32, lambda d: matmul_kernel(d, 8192, 256, 256, 64), marks=SLOW),
-    ],
-)
-async def test_published_duration(device, us, blocks, kernel, share, virtual_clock):
-    async with open_machine(device, timing_only=True) as machine:
-        opened = await machine.open_device()
-        buffers = [await opened.buffer(size) for size in (2 * SIDE**2 + 2, *[2 * ELEMENTS] * 2)]
-        stream = await opened.stream()
-        marks = {}
-        machine.sim.trace.attach(lambda time, event: marks.update({type(event): time}))
-        await stream.run(kernel(opened), *buffers, blocks=blocks)
-    elapsed = (marks[JobEnd] - marks[JobStart]) / US
-    assert (elapsed - START_US) / share + START_US == pytest.approx(us, rel=0.1)
+@pytest.mark.slow
+@pytest.mark.accelemu(A2, timing_only=True)
+async def test_inputs_that_bypass_the_l2_leave_it_to_the_result(device, stream, recorder):
+    """Row C5."""
+    buffers = [await device.buffer(2 * ELEMENTS) for _ in range(3)]
+    await stream.run(add_kernel(ELEMENTS, 16384, 2, bypass=True), *buffers, blocks=48)
+    [(start, end)] = recorder.jobs().values()
+    assert (end - start) / US == pytest.approx(187.68, rel=0.05)
 
 
 @on(A2, timing_only=True, overrides={"l2.bytes": 1 << 20})

@@ -55,7 +55,7 @@ class AscendBackend(Backend):
         preludes = {"pad": _keep_fillers, "plan_memory": self._room}
         passes = [_after(preludes[p.name], p) if p.name in preludes else p for p in STANDARD]
         passes = insert(passes, Pass("fold_fixpipe", fold_fixpipe), after="check_overflow")
-        passes = insert(passes, Pass("swizzle", swizzle), after="tile")
+        passes = insert(passes, Pass("swizzle", swizzle), after="bufferize")
         return insert(passes, *own, after="infer_scopes")
 
     def emit(self, function: Function, launch: Launch) -> bytes:

@@ -2,7 +2,8 @@
 
 Where work flows one way, a second copy of each hand-over is enough, as each core has its own
 instruction stream. Where it comes back, as in attention, the cube would sit waiting for it. Such a
-loop is strip-mined by two, and each stage gets an inner loop of its own.
+loop is strip-mined, and each stage gets an inner loop of its own. The pipeline empties once in each
+strip, so strips are longer than Huawei's default of two where the extra copies lie in GM.
 """
 
 import attrs
@@ -15,13 +16,19 @@ from accelemu.umd.compiler.ir.scalars import Var
 from accelemu.umd.compiler.manager import Context
 
 _DEPTH = 2
+_LONG_STRIP = 8
+_SMALL_BYTES = 1024
+"""Tiles up to this size, such as a column of row maxima, are cheap to copy on the chip too."""
 
 
 def cv_pipeline(function: Function, context: Context) -> None:
     def strip_mine(loop: For, stages: Stages, turns: list[Var]) -> Statement:
+        passed = (function.buffers[name] for name in stages.passed)
+        on_chip = sum(context.target.size(each) for each in passed if each.scope != "workspace")
+        depth = _LONG_STRIP if on_chip <= _SMALL_BYTES else _DEPTH
         for name in stages.passed:
-            function.update(name, copies=_DEPTH)
-        strip, step = function.new_var("strip"), loop.step * _DEPTH
+            function.update(name, copies=depth)
+        strip, step = function.new_var("strip"), loop.step * depth
         stop = scalars.minimum(strip + step, loop.stop)
         inner = (
             For(loop.var, strip, stop, loop.step, stages.rotating(function, number, turn))
