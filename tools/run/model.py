@@ -45,10 +45,9 @@ class ModelRun:
                     raise InputError(f"{flag} {name}: {target} has no such {kind}; it has {names}")
         options, sized = parameters_of(self._run), [*feeds.axis_names(model), *model.inputs]
         for key in parameters:
-            if key not in (known := [*options, *sized]):
-                raise InputError(
-                    f"-p {key}: {target} has no such option, axis or input; {did_you_mean(key, known)}"
-                )
+            if key not in (keys := [*options, *sized]):
+                hint = did_you_mean(key, keys)
+                raise InputError(f"-p {key}: {target} has no such option, axis or input; {hint}")
         self._sizes = {
             key: _size(key, text) for key, text in parameters.items() if key not in options
         }
@@ -88,7 +87,8 @@ class ModelRun:
         async with session:
             with LayerProfile.attached(request.machine) as profile:
                 outputs = await session.run(request.inputs, sizes=self._sizes, random=random)
-            found, folded = profile.layers(), session.folded
+            order, folded = {name: at for at, name in enumerate(session.layers)}, session.folded
+        found = sorted(profile.layers(), key=lambda layer: order[layer.name])
         hosted = sum(layer.bound == "host" for layer in found)
         facts = [
             *(
@@ -98,7 +98,7 @@ class ModelRun:
             *(("output", f"{name}  {_form(array)}") for name, array in outputs.items()),
             (
                 "nodes",
-                f"{len(model.nodes):,}, of which {folded:,} fold; the rest make {len(found):,} layers"
+                f"{len(model.nodes):,}: {folded:,} folded, and the rest in {len(found):,} layers"
                 + f", {hosted:,} on the host" * bool(hosted),
             ),
             ("precision", f"float32 products take {precision} operands"),
@@ -164,7 +164,8 @@ def _overflows(outputs: Mapping[str, Array], precision: str) -> list[str]:
 def _usual_tolerance(model: Model, precision: str) -> float:
     if any("QuantizeLinear" in node.op_type or "QLinear" in node.op_type for node in model.nodes):
         return _QUANTISED_TOLERANCE
-    held = {each.dtype.name for each in (*model.inputs.values(), *model.weights.values())}
+    held = {each.dtype.name for each in model.inputs.values()}
+    held |= {array.dtype.name for array in model.weights.values()}
     narrow = [name for name, dtype in (("fp16", "float16"), ("bf16", "bfloat16")) if dtype in held]
     return max(TOLERANCES[each] for each in (precision, *narrow))
 
@@ -177,8 +178,8 @@ def _finite(error: float) -> float | str:
 def _verdict(differences: Sequence[Difference], first: Difference | None, limit: float) -> str:
     if first is None:
         worst = max((each.error for each in differences), default=0)
-        return f"every layer is within {worst:.2g} of ONNX's reference evaluator, and {limit:g} is allowed"
+        return f"all layers are within {worst:.2g} of ONNX's reference evaluator (limit {limit:g})"
     return printable(
         f"layer '{first.layer}' ({first.op}) is the first to depart from ONNX's reference "
-        f"evaluator: '{first.tensor}' is off by {first.error:.2g}, and {limit:g} is allowed"
+        f"evaluator: '{first.tensor}' is off by {first.error:.2g} (limit {limit:g})"
     )

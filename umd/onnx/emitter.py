@@ -14,11 +14,26 @@ from typing import Any
 import attrs
 import numpy as np
 
+from accelemu.uapi.cmd.tiles import TILE
 from accelemu.umd import ops
+from accelemu.umd.device import Device
 from accelemu.umd.graph import Graph, Tensor
+from accelemu.umd.graph.tensor import Kind
+from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.onnx import protos, reference
 from accelemu.umd.onnx.fusion import Fusion, Group, seen_through
-from accelemu.umd.onnx.types import Array, DType, Shape, compact, storage, stored
+from accelemu.umd.onnx.model import Model
+from accelemu.umd.onnx.types import (
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    Array,
+    DType,
+    Shape,
+    compact,
+    storage,
+    stored,
+)
 from accelemu.umd.onnx.values import VIEWS, Label, Value
 from accelemu.umd.ops.batched_attention import batched_attention
 from accelemu.umd.ops.folds import fold
@@ -36,13 +51,20 @@ class _Fill:
 
 class Emitter:
     def __init__(
-        self, name: str, results: Mapping[str, Value], precision: DType, opsets: Mapping[str, int]
+        self,
+        model: Model,
+        results: Mapping[str, Value],
+        device: Device,
+        precision: DType,
+        timing_only: bool,
     ) -> None:
-        self.graph = Graph(name)
+        self.graph = Graph(model.name)
         self.places: dict[Value, Strided] = {}
         self.labels: dict[Value, Label] = {}
         """The layer that wrote each value that has a place, but for inputs and constants."""
-        self._fusion, self._opsets = Fusion(results.values(), precision), opsets
+        self._fusion, self._opsets = Fusion(results.values(), precision), model.opsets
+        self._timing_only = timing_only
+        self._stages_products = isinstance(device, HexagonDevice)
         self._results = set(results.values())
         self._copies: dict[tuple[Value, DType], Strided] = {}
         self._parts: dict[Value, list[Tensor]] = {}
@@ -55,11 +77,8 @@ class Emitter:
                 self.labels[value] = self.labels.get(source, self._label)
         for output, value in results.items():
             self._label, place = titles[value], self.places[value]
-            given = any(place.base.block is each.block for each in self._inputs())
+            given = place.base.block.kind == Kind.INPUT
             self.graph.output(output, self._tensor(self._copy(place) if given else place))
-
-    def _inputs(self) -> list[Tensor]:
-        return [each for each in self.graph.inputs.values() if isinstance(each, Tensor)]
 
     def _titles(self) -> dict[Value, Label]:
         """A layer has the name of its anchor, or else of its last step, and the ops of all."""
@@ -172,15 +191,45 @@ class Emitter:
             target = self._new(value.shape, self._held(value), self._order(value, operands))
             return self._write(target, group.formula(operands), *map(self._place, operands))
         *views, anchor = group.chain
-        others = [each for each in group.operands if each is not group.chain[0]]
-        extras = [self._place(each).broadcast_to(value.shape) for each in others]
-        for view in views:
-            extras = [self._undo(each, view) for each in extras]
-        emit = self._matmul if anchor.kind == "matmul" else self._fold
-        result = emit(anchor, self._held(value), group.formula([group.chain[0], *others]), extras)
+        head, bias = self._bias(group) or (group.chain[0], None)
+        used = {source for step in group.members if step is not head for source in step.inputs}
+        others = [each for each in group.operands if each in used and each is not head]
+        formula = None if head is value else group.formula([head, *others])
+        extras = [self._at_anchor(each, group) for each in others]
+        dtype = self._held(value)
+        if anchor.kind == "fold":
+            result = self._fold(anchor, dtype, formula, extras)
+        elif formula and self._is_staged(anchor):
+            sums = self._matmul(anchor, FLOAT32, bias=bias)
+            result = self._write(self._new(anchor.shape, dtype), formula, sums, *extras)
+        else:
+            result = self._matmul(anchor, dtype, formula, extras, bias)
         seen = seen_through(result, views[::-1])
         assert seen is not None
         return seen
+
+    def _bias(self, group: Group) -> tuple[Value, Tensor] | None:
+        """The step that adds a constant row to a product of floats, and that row."""
+        step, *others = self._fusion.users[sums := group.chain[0]]
+        addends = [each for each in step.inputs if each.known and each.number is None]
+        if others or step.step != "add" or not addends or group.chain[-1].kind != "matmul":
+            return None
+        *outer, (columns, stride) = (place := self._at_anchor(addends[0], group)).axes
+        if sums.dtype not in FLOATS or stride != 1 or any(n > 1 and gap for n, gap in outer):
+            return None
+        return step, self._tensor(Strided(place.base, (columns,), (1,), place.offset))
+
+    def _is_staged(self, product: Value) -> bool:
+        """Hexagon's graphs run a plain fp16 product as transfers and HMX jobs that overlap, with
+        its weights tiled beforehand. That gains more than an epilogue would."""
+        weights = product.inputs[1]
+        plain = weights.known and weights.size == math.prod(weights.shape[-2:])
+        half = self._fusion.operand_type(product) == FLOAT16
+        return self._stages_products and plain and half and weights.shape[-2] % TILE == 0
+
+    def _at_anchor(self, operand: Value, group: Group) -> Strided:
+        place = self._place(operand).broadcast_to(group.chain[0].shape)
+        return functools.reduce(self._undo, group.chain[:-1], place)
 
     def _undo(self, operand: Strided, view: Value) -> Strided:
         """The operand as it would look from before the view."""
@@ -195,11 +244,12 @@ class Emitter:
         dtype: DType | None = None,
         function: Any = None,
         extras: Sequence[Strided] = (),
+        bias: Tensor | None = None,
     ) -> Strided:
         a, b = (self._matrices(each, self._fusion.operand_type(value)) for each in value.inputs)
         operands = [each if Planes.of(each).loadable else self._copy(each) for each in extras]
         call = ops.matmul(
-            a, b, activation=function, operands=operands, dtype=dtype or self._held(value)
+            a, b, bias, activation=function, operands=operands, dtype=dtype or self._held(value)
         )
         return Strided.of(self._add(call))
 
@@ -239,6 +289,9 @@ class Emitter:
 
     def _gather(self, value: Value) -> Strided:
         table, indices = (self._tensor(self._dense(each)) for each in value.inputs)
+        if self._timing_only and indices.block.kind == Kind.INTERMEDIATE:
+            rows = np.arange(indices.size).reshape(indices.shape) % table.shape[0]
+            indices = self._upload(rows, indices.dtype).base  # The real ones are not computed.
         return self._run(ops.gather(table, indices), value)
 
     def _reduce(self, value: Value) -> Strided:

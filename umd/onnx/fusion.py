@@ -34,7 +34,8 @@ class Group:
         return {each: None for each in (*self.operands, *new) if each is not step}
 
     def formula(self, operands: Sequence[Value]) -> steps.Formula:
-        members = self.members[::-1]
+        """An operand may be one of its own steps, which has then been done elsewhere."""
+        members = [each for each in reversed(self.members) if each not in operands]
         positions = {value: at for at, value in enumerate((*operands, *members))}
 
         def argument(value: Value) -> int | steps.Number:

@@ -7,6 +7,7 @@ branch depends on numbers that the device has yet to compute; the next begins wi
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Mapping, MutableMapping, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
@@ -14,7 +15,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from accelemu.uapi.errors import InputError
-from accelemu.umd.onnx import protos, reference, values
+from accelemu.umd.onnx import feeds, protos, reference, values
 from accelemu.umd.onnx.lowering import EXPANDED, SHAPE_ONLY
 from accelemu.umd.onnx.model import Model
 from accelemu.umd.onnx.node import LOWERINGS, Node, Refusal
@@ -67,7 +68,19 @@ class Stage:
     """The inputs whose numbers decided shapes, and so must be the same if it is run again."""
     limits: dict[str, int] = attrs.Factory(dict)
     """For inputs that are indices, the length of the shortest table that they pick from."""
+    unsigned: set[str] = attrs.Factory(set)
+    """Those of them for which it has no code that counts negative indices from the end."""
+    awaited: Value | None = None
+    """The value for want of which it ends early."""
     folded: int = 0
+
+    def suits(self, arrays: Mapping[str, Array], unknown: Collection[str]) -> bool:
+        return (
+            all(arrays[name].shape == value.shape for name, value in self.inputs.items())
+            and all(name in unknown or arrays[name].min() >= 0 for name in self.unsigned)
+            and not any(name in unknown for name in self.consulted)
+            and all(np.array_equal(arrays[name], a) for name, a in self.consulted.items())
+        )
 
 
 @attrs.define(eq=False)
@@ -84,8 +97,6 @@ class Importer:
     def stage(self, start: int, constants: Mapping[str, Value]) -> Stage:
         stage, nodes = self._stage, self.model.nodes
         for name, array in self.arrays.items():
-            if array.dtype not in DEVICE_TYPES and array.dtype.kind not in "iufcV":
-                raise InputError(f"input '{name}' holds strings, which are not supported")
             stage.inputs[name] = values.make("input", (), array.shape, array.dtype, name)
             stage.inputs[name].label = Label(name, "input")
         scope: Scope = ChainMap(stage.named, stage.inputs, dict(constants))
@@ -93,8 +104,9 @@ class Importer:
         for at, node in enumerate(nodes[start:], start):
             try:
                 self._place(node, scope)
-            except _NotYetKnown:  # The rest is still looked through, for ops to refuse.
+            except _NotYetKnown as unknown:  # The rest is still looked through, for ops to refuse.
                 if at < stage.end:
+                    stage.awaited = unknown.args[0]
                     later = [name for each in nodes[at:] for name in protos.reads(each)]
                     wanted = (*later, *self.model.outputs)
                     stage.end, stage.results = at, {n: scope[n] for n in wanted if n in scope}
@@ -252,24 +264,23 @@ class Importer:
     def _resolve(self, value: Value) -> Array:
         if value.known:
             return value.array
-        if value.kind != "input":
+        if value.kind != "input" or (name := value.details[0]) in self.unknown:
             raise _NotYetKnown(value)
-        (name,) = value.details
-        if name in self.unknown:
-            how = (
-                "give it with --in" if name in self.model.inputs else "--timing-only computes none"
-            )
-            raise InputError(f"a shape or a branch depends on the values of '{name}'; {how}")
         return self._stage.consulted.setdefault(name, np.array(self.arrays[name]))
 
-    def _limit(self, indices: Value, length: int) -> None:
+    def _limit(self, indices: Value, length: int) -> bool:
         while indices.step in ("reshape", "transpose", "broadcast_to", "convert"):
             indices = indices.inputs[0]
-        if indices.kind == "input" and indices.dtype.kind in "iu":
-            limits, (name,) = self._stage.limits, indices.details
-            limits[name] = min(limits.get(name, length), length)
+        if indices.kind != "input" or indices.dtype.kind not in "iu":
+            return False
+        stage, (name,) = self._stage, indices.details
+        stage.limits[name] = min(stage.limits.get(name, length), length)
+        if name in self.unknown or self.arrays[name].min() >= 0:
+            stage.unsigned.add(name)
+        return name in stage.unsigned
 
-    def _schema(self, node: NodeProto) -> onnx.defs.OpSchema | None:
+    def _schema(self, node: NodeProto) -> Any:
+        """None for an op that is not ONNX's own."""
         try:
             return onnx.defs.get_schema(node.op_type, self.model.opsets[node.domain], node.domain)
         except (KeyError, TypeError, onnx.defs.SchemaError):
@@ -314,3 +325,15 @@ def _forms(types: Types) -> dict[str, tuple[Shape, DType]]:
         and tensor.HasField("shape")
         and all(s.HasField("dim_value") for s in tensor.shape.dim)
     }
+
+
+def check_supported(model: Model) -> None:
+    """Raises `UnsupportedError` for all that can be told without the model's inputs."""
+    constants = {name: values.constant(array) for name, array in model.weights.items()}
+    try:
+        arrays = feeds.arrays_for(model, {}, {})
+        Importer(model, arrays, arrays, host_fallback=False).stage(0, constants)
+    except UnsupportedError:
+        raise
+    except InputError:
+        return  # The usual shapes do not suit it, so a run will have to tell.

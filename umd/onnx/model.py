@@ -3,6 +3,7 @@
 Nothing of the parsed file is kept but copies of the nodes, so the weights are in memory once.
 """
 
+import contextlib
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping
@@ -51,14 +52,22 @@ class Model:
 def load(source: str | os.PathLike[str] | ModelProto) -> Model:
     """From a file, a folder, `OWNER/NAME[/FILE]` on the hub, or a model in memory."""
     if isinstance(source, ModelProto):
-        name, path, find = source.graph.name or "the model", None, None
-    else:
-        name = os.fspath(source)
-        path, find = _locate(name)
+        name = source.graph.name or "the model"
+        with _about(name):
+            return _read(name, source, None)
+    path, find = _locate(name := os.fspath(source))
+    with _about(name):
+        return _read(name, _parse(path), find)
+
+
+@contextlib.contextmanager
+def _about(name: str) -> Iterator[None]:
     try:
-        return _read(name, _parse(path) if path else source, find)  # type: ignore[arg-type]
+        yield
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
+    except (ValueError, TypeError):  # Damage can leave bytes where protobuf should give a string.
+        raise InputError(f"{name}: the model is damaged") from None
 
 
 def _locate(name: str) -> tuple[Path, Finder]:
@@ -107,9 +116,10 @@ def _parse(path: Path) -> ModelProto:
         if data.startswith(start):
             raise InputError(problem)
     try:
-        return ModelProto.FromString(data)
+        (proto := ModelProto()).ParseFromString(data)
     except Exception:  # Each of protobuf's implementations has errors of its own.
         raise InputError("not an ONNX model, or one that is truncated or damaged") from None
+    return proto
 
 
 def _read(name: str, proto: ModelProto, find: Finder | None) -> Model:
@@ -119,7 +129,7 @@ def _read(name: str, proto: ModelProto, find: Finder | None) -> Model:
     opsets = {_domain(each.domain): each.version for each in proto.opset_import}
     for function in proto.functions:
         opsets = {_domain(each.domain): each.version for each in function.opset_import} | opsets
-    if (version := opsets.get("", OPSETS[-1] if opsets else None)) not in OPSETS:
+    if (version := opsets.get("", OPSETS[-1] if opsets else 0)) not in OPSETS:
         raise InputError(
             f"it has {f'opset {version}' if version else 'no opset, so may be truncated'}, and "
             f"opsets {OPSETS[0]} to {OPSETS[-1]} are supported; onnx.version_converter changes one"
@@ -128,7 +138,7 @@ def _read(name: str, proto: ModelProto, find: Finder | None) -> Model:
     weights |= {each.values.name: read_sparse(each, find) for each in graph.sparse_initializer}
     inputs = {each.name: _input(each) for each in graph.input if each.name not in weights}
     functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
-    nodes = []
+    nodes: list[NodeProto] = []
     for node in _inlined(graph.node, functions):
         if len(nodes) == _MAX_NODES:
             raise InputError(f"it has more than {_MAX_NODES:,} nodes")
@@ -153,7 +163,8 @@ def _input(info: onnx.ValueInfoProto) -> Input:
     if not info.type.HasField("tensor_type"):
         kind = (info.type.WhichOneof("value") or "unknown").removesuffix("_type")
         raise InputError(f"input '{info.name}' is of type {kind}, and only tensors are supported")
-    tensor = info.type.tensor_type
+    if (tensor := info.type.tensor_type).elem_type == onnx.TensorProto.STRING:
+        raise InputError(f"input '{info.name}' holds strings, which are not supported")
     shape = tuple(
         each.dim_value
         if each.HasField("dim_value") and each.dim_value >= 0
@@ -180,7 +191,7 @@ def _inlined(
 
 def _detached(original: NodeProto, find: Finder | None) -> NodeProto:
     """A copy that holds all its data, so that nothing later opens a file for it."""
-    copy = NodeProto.FromString(original.SerializeToString())
+    (copy := NodeProto()).CopyFrom(original)
     for node in protos.every_node([copy]):
         node.domain = _domain(node.domain)
         graphs = list(protos.subgraphs(node))

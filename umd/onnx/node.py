@@ -24,8 +24,8 @@ class Node:
     """Strings are decoded, and tensors are arrays."""
     resolve: Callable[[Value], Array]
     """Gives the numbers of a value that decides a shape."""
-    limit: Callable[[Value, int], None]
-    """Notes that a value indexes an axis of that length."""
+    limit: Callable[[Value, int], bool]
+    """Notes that a value indexes an axis of that length. True if it is sure not to be negative."""
 
     def __getitem__(self, at: int) -> Value:
         if (value := self.optional(at)) is None:

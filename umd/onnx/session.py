@@ -14,7 +14,7 @@ from accelemu.umd.onnx.emitter import Emitter
 from accelemu.umd.onnx.importer import Importer, Stage
 from accelemu.umd.onnx.model import Model
 from accelemu.umd.onnx.room import check_room
-from accelemu.umd.onnx.types import BFLOAT16, FLOAT16, FLOAT32, Array, Shape, stored
+from accelemu.umd.onnx.types import BFLOAT16, FLOAT16, FLOAT32, Array, stored
 from accelemu.umd.onnx.values import Label, Value
 from accelemu.umd.ops.strided import Strided
 
@@ -38,17 +38,11 @@ class _Tap(NamedTuple):
 
 @attrs.frozen
 class _Compiled:
-    shapes: dict[str, Shape]
     stage: Stage
     graph: PreparedGraph
     inputs: tuple[str, ...]
     taps: Mapping[str, _Tap]
-
-    def suits(self, arrays: Mapping[str, Array], unknown: Collection[str]) -> bool:
-        return self.shapes == _shapes(arrays) and all(
-            name not in unknown and np.array_equal(arrays[name], array)
-            for name, array in self.stage.consulted.items()
-        )
+    layers: tuple[str, ...]
 
 
 @attrs.define(eq=False)
@@ -90,6 +84,11 @@ class Session:
         """How many nodes were worked out at compile time, from constants and shapes."""
         return sum(each.stage.folded for each in self._compiled)
 
+    @property
+    def layers(self) -> list[str]:
+        """Their names, in the order in which the device is given them."""
+        return list(dict.fromkeys(name for each in self._compiled for name in each.layers))
+
     async def run(
         self,
         inputs: Mapping[str, Any] | None = None,
@@ -114,11 +113,7 @@ class Session:
                 if name in given:
                     feeds.check_indices(name, arrays[name], limit)
             if not position:
-                if random and not self.timing_only:
-                    arrays |= {
-                        n: feeds.invent(n, arrays[n], stage.limits.get(n), random) for n in unknown
-                    }
-                self.inputs = dict(arrays)
+                unknown = self._invent(arrays, unknown, stage, random)
             results = await self._execute(compiled, arrays, unknown)
             unknown += results if self.timing_only else ()
             constants = {name: value for name, value in stage.results.items() if value.known}
@@ -138,6 +133,23 @@ class Session:
             if (layer := self._layers.get(name))
         ]
 
+    def _invent(
+        self,
+        arrays: dict[str, Array],
+        names: list[str],
+        stage: Stage,
+        random: np.random.Generator | None,
+    ) -> list[str]:
+        """Fills in the inputs that were left out, and returns those that still have no values.
+
+        Indices decide what is cached, so a run that is only timed draws the same ones.
+        """
+        for name, own in zip(names, random.spawn(len(names)) if random else (), strict=False):
+            if name in stage.limits or not self.timing_only:
+                arrays[name] = feeds.invent(name, arrays[name], stage.limits.get(name), own)
+        self.inputs = dict(arrays)
+        return [name for name in names if self.timing_only and name not in stage.limits]
+
     async def _stage(
         self,
         position: int,
@@ -146,12 +158,18 @@ class Session:
         unknown: Collection[str],
         constants: Mapping[str, Value],
     ) -> _Compiled:
-        if position < len(self._compiled) and self._compiled[position].suits(arrays, unknown):
+        if position < len(self._compiled) and self._compiled[position].stage.suits(arrays, unknown):
             return self._compiled[position]
         await self._forget(position)
         stage = Importer(self.model, arrays, unknown, self.host_fallback).stage(start, constants)
+        if stage.awaited and stage.awaited.kind == "input":
+            (name,) = stage.awaited.details
+            how = "give that input" if name in self.model.inputs else "a timing-only run has none"
+            raise InputError(f"a shape or a branch depends on the values of '{name}', so {how}")
         computed = {n: v for n, v in stage.results.items() if not v.known and n not in arrays}
-        emitter = Emitter(self.model.name, computed, PRECISIONS[self.precision], self.model.opsets)
+        emitter = Emitter(
+            self.model, computed, self.device, PRECISIONS[self.precision], self.timing_only
+        )
         graph, taps = emitter.graph, {}
         for name, value in stage.named.items() if self.keep_layers else ():
             if value in emitter.labels:
@@ -161,15 +179,14 @@ class Session:
         prepared = await graph.prepare(
             self.device, timing_only=self.timing_only, progress=self.progress
         )
-        self._compiled.append(
-            _Compiled(_shapes(arrays), stage, prepared, tuple(graph.inputs), taps)
-        )
+        layers = tuple(node.name for node in graph.nodes)
+        self._compiled.append(_Compiled(stage, prepared, tuple(graph.inputs), taps, layers))
         return self._compiled[position]
 
     async def _execute(
         self, compiled: _Compiled, arrays: Mapping[str, Array], unknown: Collection[str]
     ) -> dict[str, Array]:
-        wanted = (name for name in compiled.inputs if not (self.timing_only and name in unknown))
+        wanted = (name for name in compiled.inputs if name not in unknown)
         outputs = await compiled.graph.run({n: stored(f"input '{n}'", arrays[n]) for n in wanted})
         for name, (output, place, label) in compiled.taps.items():
             flat = outputs.pop(output).reshape(-1)[place.offset :]
@@ -186,7 +203,3 @@ class Session:
     async def _forget(self, position: int) -> None:
         while len(self._compiled) > position:
             await self._compiled.pop().graph.close()
-
-
-def _shapes(arrays: Mapping[str, Array]) -> dict[str, Shape]:
-    return {name: array.shape for name, array in arrays.items()}

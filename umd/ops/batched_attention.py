@@ -10,6 +10,19 @@ from accelemu.umd.ops.strided import Planes, Strided, bases
 
 
 @tl.kernel
+def attend_at_once(q: Any, k: Any, v: Any, mask: Any, row: Any, scale: Any, rows: Any) -> Any:
+    """As `attend`, where one tile holds all the keys, so that the softmax need not be running."""
+    block = tl.load(q, (row, 0), (rows, q.shape[1]))
+    scores = tl.dot(block, tl.load(k, (0, 0), k.shape).T) * scale
+    if mask is not None:
+        corner, height = (row, rows) if mask.shape[0] > 1 else (0, 1)
+        scores = scores + tl.load(mask, (corner, 0), (height, k.shape[0]))
+    powers = tl.exp(scores - tl.max(scores, 1))
+    total = tl.sum(powers, 1)
+    return tl.dot(powers.to(v.dtype), tl.load(v, (0, 0), v.shape)) / total
+
+
+@tl.kernel
 def batched_attention_kernel(
     o: Any,
     q: Any,
@@ -26,7 +39,11 @@ def batched_attention_kernel(
     o, q, k, v = (planes[at].matrix(x, head) for at, x in enumerate((o, q, k, v)))
     if mask is not None:
         mask = planes[4].matrix(mask, head)
-    tl.store(o, (i * rows, 0), attend(q, k, v, mask, i * rows, scale, False, rows, keys))
+    if keys == k.shape[0]:
+        result = attend_at_once(q, k, v, mask, i * rows, scale, rows)
+    else:
+        result = attend(q, k, v, mask, i * rows, scale, False, rows, keys)
+    tl.store(o, (i * rows, 0), result)
 
 
 def batched_attention(

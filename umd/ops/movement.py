@@ -12,6 +12,9 @@ from accelemu.umd.ops.call import Call, Operand, axis_of, dtype_of, shape_of
 from accelemu.umd.ops.pointwise import elementwise
 from accelemu.umd.ops.strided import Strided
 
+_WHOLE_ROW = 2048
+"""Each part of a row is a transfer of its own, so one of up to this many elements is not cut."""
+
 
 @tl.kernel
 def gather_kernel(
@@ -23,9 +26,10 @@ def gather_kernel(
     BM: int = tl.auto,
     BN: int = tl.auto,
 ) -> None:
-    i, j = tl.grid(tl.cdiv(count, BM), tl.cdiv(width, BN))
-    at = (i * BM, j * BN)
-    rows = tl.gather(table.reshape(table.shape[0], width), indices.reshape(count), at, (BM, BN))
+    columns = width if width <= _WHOLE_ROW else BN
+    i, j = tl.grid(tl.cdiv(count, BM), tl.cdiv(width, columns))
+    at, tile = (i * BM, j * columns), (BM, columns)
+    rows = tl.gather(table.reshape(table.shape[0], width), indices.reshape(count), at, tile)
     tl.store(y.reshape(count, width), at, rows)
 
 

@@ -66,7 +66,7 @@ def softmax_kernel(
     x, y, n = x.reshape(shape), y.reshape(shape), shape[1]
     row = tl.grid(tl.cdiv(shape[0], BM)) * BM
     if n <= BN:
-        scores = tl.load(x, (row, 0), (BM, BN), other=-math.inf).to(tl.float32)
+        scores = tl.load(x, (row, 0), (BM, n)).to(tl.float32)
         powers = tl.exp(scores - tl.max(scores, 1))
         tl.store(y, (row, 0), powers * (1 / tl.sum(powers, 1)))
     else:
@@ -118,7 +118,7 @@ def norm_kernel(
     x, y, n = x.reshape(shape), y.reshape(shape), shape[1]
     row = tl.grid(tl.cdiv(shape[0], BM)) * BM
     if n <= BN:
-        values = tl.load(x, (row, 0), (BM, BN)).to(tl.float32)
+        values = tl.load(x, (row, 0), (BM, n)).to(tl.float32)
         values = deviations(values, tl.sum(values, 1) / n if centred else None, 0, n)
         factor = tl.rsqrt(tl.sum(values * values, 1) / n + epsilon)
         tl.store(y, (row, 0), affine(values * factor, scale, bias, 0))

@@ -8,7 +8,7 @@ import numpy as np
 from accelemu.umd.onnx import values
 from accelemu.umd.onnx.node import Node, Refusal, lowers
 from accelemu.umd.onnx.room import check_room
-from accelemu.umd.onnx.types import INT32
+from accelemu.umd.onnx.types import INT32, INT64
 from accelemu.umd.onnx.values import Value, along, apply, constant, convert, reshape, take, where
 
 
@@ -39,8 +39,11 @@ def _tuples(indices: Value) -> list[Value]:
 @lowers("Gather")
 def gather(node: Node) -> Value:
     x, axis = node[0], node.axis(0)
-    node.limit(node[1], x.shape[axis])
-    indices = _from_start(node[1], x.shape[axis])
+    indices = node[1]
+    while indices.step == "convert" and indices.inputs[0].dtype in (INT32, INT64):
+        indices = indices.inputs[0]
+    if not node.limit(indices, x.shape[axis]):
+        indices = _from_start(indices, x.shape[axis])
     if x.quantised and x.quantised.scale.size == x.quantised.zero.size == 1:
         integers, scale, zero = x.quantised
         picked = values.Quantised(

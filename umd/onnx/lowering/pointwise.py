@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 
 from accelemu.umd.onnx import values
@@ -60,16 +61,16 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Pow": _power,
     "Neg": lambda x: -x,
     "Abs": lambda x: apply("abs", x),
-    "Sum": lambda *xs: functools.reduce(Value.__add__, xs),
-    "Mean": lambda *xs: functools.reduce(Value.__add__, xs) / len(xs),
+    "Sum": lambda *xs: functools.reduce(operator.add, xs),
+    "Mean": lambda *xs: functools.reduce(operator.add, xs) / len(xs),
     "PRelu": lambda x, slope: where(x < 0, x * slope, x),
 }
 """Those that can leave an integer type's range, and then wrap."""
 
 _BOUNDED: dict[str, Callable[..., Value]] = {
     "Identity": lambda x: x,
-    "Max": lambda *xs: functools.reduce(Value.__or__, xs),
-    "Min": lambda *xs: functools.reduce(Value.__and__, xs),
+    "Max": lambda *xs: functools.reduce(operator.or_, xs),
+    "Min": lambda *xs: functools.reduce(operator.and_, xs),
     "Relu": lambda x: apply("max", x, 0),
     "Not": lambda x: apply("eq", x, 0),
     "Ceil": lambda x: -apply("floor", -x),

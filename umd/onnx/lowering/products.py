@@ -64,10 +64,10 @@ def matmul(node: Node) -> Value:
 
 @lowers("Gemm")
 def gemm(node: Node) -> Value:
-    if (node[0].ndim, node[1].ndim) != (2, 2):
-        raise ValueError("A and B must be matrices")
-    a, b = (move_axis(node[at], 0, node.get(f"trans{name}", 0)) for at, name in enumerate("AB"))
-    result: Value = product(a, b) * node.get("alpha", 1.0)
+    a, b = node[0], move_axis(node[1], 0, node.get("transB", 0))
+    if node.get("transA") and a.ndim > 1:
+        a = move_axis(a, -1, -2)
+    result: Value = _as_given(product(*_as_matrices(a, b)), a, b) * node.get("alpha", 1.0)
     if (c := node.optional(2)) and (beta := node.get("beta", 1.0)):
         result = result + values.broadcast_to(c * beta, result.shape)
     return result

@@ -198,6 +198,8 @@ def average_pool(node: Node) -> Value:
         low, high = walk.before, walk.before + side
         if node.get("count_include_pad"):
             low, high = 0, high + own.after
+            if walk.dilation > 1 and taps.max() >= high:  # ONNX's cases differ on what then counts.
+                raise Refusal("with dilations, count_include_pad and ceil_mode at once")
         inside = ((low <= taps) & (taps < high)).sum(1)
         counts = np.multiply.outer(counts, inside[: None if np.ptp(inside) else 1])
     return result / constant(counts, FLOAT32)
