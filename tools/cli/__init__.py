@@ -15,6 +15,7 @@ COMMANDS = {
     "devices": "List the device profiles, or show one.",
     "run": "Run a workload or a script on an emulated device.",
     "compile": "Show what the tile compiler makes of a kernel, and what each pass buys.",
+    "fuse": "Measure whether independent tasks gain from being scheduled together.",
     "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
     "exec": "Run an unmodified Linux program on an emulated machine.",
     "serve": "Keep a machine up for several programs at once.",

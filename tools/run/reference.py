@@ -75,6 +75,12 @@ def check_softmax(y: Array, x: Array) -> tuple[bool, str]:
     return compare(y, expected, 1e-5 * expected + 1e-30)
 
 
+def check_rms_norm(y: Array, x: Array) -> tuple[bool, str]:
+    x = x.astype(np.float32).astype(np.float64)
+    expected = x / np.sqrt((x * x).mean(axis=-1, keepdims=True) + 1e-6)
+    return compare(y, expected, 1e-5 * np.abs(expected))
+
+
 def check_attention(
     out: Array, q: Array, k: Array, v: Array, mask: Array | None
 ) -> tuple[bool, str]:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from accelemu.uapi.trace.engine import EngineOp, Stall
-from accelemu.uapi.trace.queue import JobEnd, JobStart
+from accelemu.uapi.trace.queue import JobEnd, JobStart, RingWrite
 from accelemu.uapi.trace.tracer import Event, Tracer
 
 
@@ -15,6 +15,7 @@ class Recording:
         self.ops: list[tuple[EngineOp, int]] = []
         """With their ends, in the order of those."""
         self.stalls: list[tuple[Stall, int]] = []
+        self.queued: dict[int, int] = {}
         self.starts: dict[int, int] = {}
         self.ends: dict[int, int] = {}
         """By job. A job's end is when the firmware reports it, which signals its fence."""
@@ -24,6 +25,8 @@ class Recording:
             self.ops.append((event, time))
         elif isinstance(event, Stall):
             self.stalls.append((event, time))
+        elif isinstance(event, RingWrite):
+            self.queued[event.job] = time
         elif isinstance(event, JobStart):
             self.starts.setdefault(event.job, time)
         elif isinstance(event, JobEnd):

@@ -6,6 +6,7 @@ tuned on a timing-only machine runs unchanged on another.
 
 import copy
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import attrs
 import numpy as np
 
+from accelemu.uapi.cmd.tiles import ITEM_BYTES
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.structs import abi
 from accelemu.umd.compiler import Kernel, Program
@@ -90,11 +92,17 @@ class Task:
             blocks = evaluate(function.blocks, values)
             if blocks < 1:
                 raise InputError(f"{kernel.name} has no blocks to run")
-            if launch.workspace:
-                values[WORKSPACE] = np.zeros(launch.workspace * blocks, np.uint8)
-                places[id(values[WORKSPACE])] = len(operands)
-                operands.append(values[WORKSPACE])
-            writes |= {places[id(values[tensor])] for tensor in walk.written(function.body)}
+            written = values.keys() & walk.written(function.body)
+            writes |= {places[id(values[tensor])] for tensor in written}
+            for own in (each for each in launch.arguments if each not in values):
+                size = launch.workspace * blocks
+                if own != WORKSPACE:
+                    tensor = function.tensors[own]
+                    sides = (evaluate(side, values) for side in tensor.shape)
+                    size = math.prod(sides) * ITEM_BYTES[tensor.dtype]
+                values[own] = np.zeros(size, np.uint8)
+                places[id(values[own])] = len(operands)
+                operands.append(values[own])
             arguments = tuple(
                 value if isinstance(value := values[each], int) else Address(places[id(value)])
                 for each in launch.arguments

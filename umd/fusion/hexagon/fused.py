@@ -23,6 +23,7 @@ from accelemu.umd.native.stream import Event
 class Interleaved(Plan):
     items: Sequence[Item]
     peak: int
+    policy: type[FusionPolicy] = FusionPolicy
 
     @property
     def scratch_bytes(self) -> int:
@@ -92,6 +93,7 @@ def interleave(
         [kernel.tiling for kernel in kernels],
         producer.items,
         producer.peak,
+        type(policy),
         fences=submission_order(finished),
         how=how,
         estimate=producer.forecast.now,

@@ -153,6 +153,8 @@ class Producer:
         self._core, self._policy, self._quantum = core, policy, quantum
         self._holders: dict[int, _Task] = {}
         """Of the threads that are busy."""
+        self._on_cache_path: _Task | None = None
+        """One stage at a time: two would only slow each other, with twice the threads waiting."""
         self._waiting = [
             _Task(
                 index,
@@ -212,6 +214,8 @@ class Producer:
             return
         if task.subtasks is None:
             self.items += self._perform(task, task.current.subtasks[0][0], 0)
+        if self._on_cache_path is task:
+            self._on_cache_path = None
         task.go_on()
 
     def _awaited(self, task: _Task, action: Action, thread: int) -> Entry | None:
@@ -220,6 +224,8 @@ class Producer:
         return self.forecast.fifo(action, thread).blocker if action.kind == Kind.PUSH else None
 
     def _ready(self, task: _Task, piece: Piece, thread: int) -> bool:
+        if piece.actions[0].kind == Kind.RUN:
+            return not piece.traffic or self._on_cache_path in (None, task)
         entry = self._awaited(task, piece.actions[0], thread)
         return entry is None or entry.done
 
@@ -286,9 +292,9 @@ class Producer:
         for subtask in sorted(left, key=lambda each: each.thread is None):
             while subtask.pieces and (thread := self._idle_thread(subtask)) is not None:
                 piece = subtask.pieces[0]
+                if not self._ready(task, piece, thread):
+                    break
                 if piece.actions[0].kind != Kind.RUN:
-                    if not self._ready(task, piece, thread):
-                        break
                     steps = self._perform(task, subtask.pieces.popleft(), thread)
                 elif task.threads < quota and (
                     steps := self._take(task, subtask, thread, share, allowance)
@@ -308,6 +314,8 @@ class Producer:
         each = self.forecast.duration(piece) / units
         if max(each, _LEAST_SLICE) > 2 * allowance:
             return []
+        if piece.traffic:
+            self._on_cache_path = task
         if not piece.cut:
             subtask.thread = thread
             return self._perform(task, subtask.pieces.popleft(), thread)

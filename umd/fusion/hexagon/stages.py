@@ -162,7 +162,8 @@ class _Unroller:
             elif cls is packets.If:
                 self.execute(packet.body if words[0] else packet.orelse, registers)
             elif cls is packets.Loop:
-                for registers[words[0]] in range(*words[1:4]):
+                index, *bounds = words
+                for registers[index] in range(*bounds):
                     self.execute(packet.body, registers)
             elif cls is packets.While:
                 while registers[packet.words[0]]:

@@ -1,0 +1,1 @@
+"""`accelemu fuse`: the same tasks under six strategies, and what their traces show."""
