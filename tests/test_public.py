@@ -8,7 +8,17 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parent.parent / "docs"
-PUBLIC = ["uapi", "kmd", "umd", "umd.ascend", "umd.compiler", "umd.ops", "umd.xdna", "tools"]
+PUBLIC = [
+    "uapi",
+    "kmd",
+    "umd",
+    "umd.ascend",
+    "umd.compiler",
+    "umd.graph",
+    "umd.ops",
+    "umd.xdna",
+    "tools",
+]
 
 
 def exports(module):

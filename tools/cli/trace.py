@@ -61,7 +61,7 @@ def summary_command(file: str, filters: Filters, everything: bool, as_json: bool
     `queued` and `in ring` are the mean and the greatest number of jobs there. Percentages are of
     the whole window, so an engine's add up to 100.
     """
-    _show(summarise(_load(file, filters)), summary_text.render, everything, as_json)
+    show(summarise(_load(file, filters)), summary_text.render, everything, as_json)
 
 
 @command.command("timeline")
@@ -91,7 +91,7 @@ def timeline_command(
     columns = width or shutil.get_terminal_size((100, 24)).columns
     glyphs = ASCII if plain else glyphs_for(sys.stdout.encoding)
     found = timeline.document(_load(file, filters), by_job, by_level)
-    _show(
+    show(
         found, lambda each, full: timeline.render(each, columns, glyphs, full), everything, as_json
     )
 
@@ -114,7 +114,7 @@ def fences_command(
     """Timelines, points, states, errors and waiters."""
     selection = _load(file, filters)
     if dot == "-" and not as_json:
-        _echo(fences.dot(selection))
+        echo_text(fences.dot(selection))
         return
     found = fences.document(selection)
     if dot == "-":
@@ -124,7 +124,7 @@ def fences_command(
             raise InputError(f"--dot {dot}: that is the trace itself")
         with replace_file(Path(dot)) as out:
             out.write(f"{fences.dot(selection)}\n".encode())
-    _show(found, fences.render, everything, as_json)
+    show(found, fences.render, everything, as_json)
 
 
 @command.command("why")
@@ -143,7 +143,7 @@ def why_command(
     """
     selection = _load(file, filters)
     found = why.find(selection, " ".join(target) or None)
-    _show(why.document(why.Explainer(selection.run), found), why.render, everything, as_json)
+    show(why.document(why.Explainer(selection.run), found), why.render, everything, as_json)
 
 
 @command.command("critical-path")
@@ -153,7 +153,7 @@ def why_command(
 @json_option
 def critical_path_command(file: str, filters: Filters, everything: bool, as_json: bool) -> None:
     """What set the length of the run, and each job's slack."""
-    _show(critical.document(_load(file, filters)), critical.render, everything, as_json)
+    show(critical.document(_load(file, filters)), critical.render, everything, as_json)
 
 
 @command.command("check")
@@ -168,7 +168,7 @@ def check_command(file: str, filters: Filters, everything: bool, as_json: bool) 
     never signalled, and priority inversion. What a capture merely lacks is no fault.
     """
     found = check.document(_load(file, filters))
-    _show(found, check.render, everything, as_json)
+    show(found, check.render, everything, as_json)
     if not found["ok"]:
         raise SystemExit(1)
 
@@ -181,23 +181,23 @@ def check_command(file: str, filters: Filters, everything: bool, as_json: bool) 
 @json_option
 def diff_command(a: str, b: str, filters: Filters, everything: bool, as_json: bool) -> None:
     """Where the time moved between run A and run B."""
-    _show(diff.document(_load(a, filters), _load(b, filters)), diff.render, everything, as_json)
+    show(diff.document(_load(a, filters), _load(b, filters)), diff.render, everything, as_json)
 
 
 def _load(file: str, filters: Filters) -> Selection:
     return select(load_run(file), filters)
 
 
-def _show(
+def show(
     found: Document, render: Callable[[Document, bool], str], everything: bool, as_json: bool
 ) -> None:
     if as_json:
         echo_json(found)
     else:
-        _echo(render(found, everything))
+        echo_text(render(found, everything))
 
 
-def _echo(text: str) -> None:
+def echo_text(text: str) -> None:
     """A name from a trace may have characters that the terminal's encoding lacks."""
     encoding = sys.stdout.encoding or "utf-8"
     click.echo(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -5,7 +5,7 @@ import itertools
 import click
 
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace import _show, all_option
+from accelemu.tools.cli.trace import all_option, show
 from accelemu.tools.cli.trace_graph_options import graph_option, run_option
 from accelemu.tools.trace.documents import Document, count, file_notes, lines, sections, short_table
 from accelemu.tools.trace.graphs import GraphRun, choose_run
@@ -43,7 +43,7 @@ def command(
     nodes = names or dict.fromkeys(op.node for op in run.ops.values())
     pairs = [_pair(run, a, b) for a, b in itertools.pairwise(nodes)]
     found = {"file": file, "graph": run.name, "notes": source.notes, "pairs": pairs}
-    _show(found, _render, everything, as_json)
+    show(found, _render, everything, as_json)
 
 
 def _pair(run: GraphRun, a: str, b: str) -> Document:

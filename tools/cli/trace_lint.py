@@ -5,7 +5,7 @@ import itertools
 import click
 
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace import _echo, _show, all_option
+from accelemu.tools.cli.trace import all_option, echo_text, show
 from accelemu.tools.cli.trace_graph_options import graph_option, run_option
 from accelemu.tools.trace.graphs import choose_run
 from accelemu.tools.trace.lint import qnn, report
@@ -45,11 +45,11 @@ def command(
     files = [file] if other is None else [file, other]
     profiles = [_load(each, graph, number, by_op) for each in files]
     if not as_qnn:
-        _show(report.document(files, profiles), report.render, everything, as_json)
+        show(report.document(files, profiles), report.render, everything, as_json)
     elif profiles[0].unit != "cycles":
         raise InputError(f"{file}: --qnn needs cycles, and this trace does not give one clock")
     else:
-        _echo(qnn.write_report(profiles[0]))
+        echo_text(qnn.write_report(profiles[0]))
 
 
 def _load(file: str, graph: str | None, number: int | None, by_op: bool) -> Lint:

@@ -6,8 +6,7 @@ if taking away the later ones would not have been enough.
 
 import functools
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from accelemu.tools.trace.graphs import HOST, GraphRun, OpRun
@@ -19,7 +18,6 @@ NO_ASYNC = "no asynchronous form"
 CONTENDED = "contended resource"
 SHARED = "shared addresses"
 POLICY = "policy's choice"
-KINDS = (DATA, NO_ASYNC, CONTENDED, SHARED, POLICY)
 OVERLAPPED = "overlapped"
 """In place of a reason."""
 
@@ -31,36 +29,22 @@ class Reason(NamedTuple):
     text: str
 
 
-def reason(run: GraphRun, a: OpRun, b: OpRun) -> Reason:
-    return _analysis(run).reason(a, b)
-
-
-def between(run: GraphRun, a: str, b: str) -> Counter[str]:
-    """How many pairs of ops, one from each of two nodes, there are of each kind."""
-    return Counter(kind for kind, *_ in _pairs(run, a, b))
-
-
 def verdicts(run: GraphRun, a: str, b: str) -> list[tuple[Reason, int]]:
     """For two nodes or ops: each kind, by its pair that was nearest in time, and how many have it.
 
     The first speaks for the two as wholes. It is an overlap or a dependency if there is one, and
     otherwise the slightest of the things that kept a pair apart.
     """
+    analysis = _analysis(run)
     found: dict[str, list[tuple[OpRun, OpRun]]] = {}
-    for kind, x, y in _pairs(run, a, b):
-        found.setdefault(kind, []).append((x, y))
+    for x, y in itertools.product(run.find(a), run.find(b)):
+        if x is not y:
+            found.setdefault(analysis.kind(x, y), []).append((x, y))
     return [
-        (reason(run, *max(pairs, key=lambda pair: _closeness(*pair))), len(pairs))
+        (analysis.reason(*max(pairs, key=lambda pair: _closeness(*pair))), len(pairs))
         for kind in (OVERLAPPED, DATA, SHARED, POLICY, CONTENDED, NO_ASYNC)
         if (pairs := found.get(kind))
     ]
-
-
-def _pairs(run: GraphRun, a: str, b: str) -> Iterator[tuple[str, OpRun, OpRun]]:
-    analysis = _analysis(run)
-    for x, y in itertools.product(run.find(a), run.find(b)):
-        if x is not y:
-            yield analysis.kind(x, y), x, y
 
 
 def _closeness(a: OpRun, b: OpRun) -> int:

@@ -51,11 +51,11 @@ class _Network:
         return graph
 
     def expected(self, x: Array) -> Array:
-        y: Array = x.astype(np.float32)
+        y = x.astype(np.float32)
         for matrices in self.weights:
             products = [y @ matrix.astype(np.float32) for matrix in matrices]
             y = y + sum(p / np.sqrt((p * p).mean(1, keepdims=True) + _EPSILON) for p in products)
-        return y
+        return np.asarray(y)
 
 
 async def run(
@@ -73,7 +73,7 @@ async def run(
     check_size((layers, branches, n, n), np.float16)
 
     def matrix() -> Array:
-        return (request.generate((n, n)) / n**0.5).astype(np.float16)
+        return np.asarray(request.generate((n, n)) / n**0.5, np.float16)
 
     network = _Network([[matrix() for _ in range(branches)] for _ in range(layers)])
     graph, device = network.graph(x.shape), await request.machine.open_device()
@@ -128,7 +128,8 @@ def _by_window(outcome: Outcome, runs: dict[int, GraphRun]) -> Outcome:
 
 def _by_node(outcome: Outcome, run: GraphRun, request: Request) -> Outcome:
     layers = LayerProfile([run]).layers()
-    price = f"peak VTCM {format_bytes(run.vtcm_bytes)}, spills and fills {format_bytes(run.spill_bytes)}"
+    peak, spilled = format_bytes(run.vtcm_bytes), format_bytes(run.spill_bytes)
+    price = f"peak VTCM {peak}, spills and fills {spilled}"
 
     def show(width: int) -> str:
         chart = timeline(request.activity, run.start, run.end - run.start, width)

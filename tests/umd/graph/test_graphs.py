@@ -62,7 +62,7 @@ async def test_every_kind_of_node_and_tensor_runs_on_every_family(virtual_clock,
                 np.testing.assert_array_equal(out["tap"], expected)
                 np.testing.assert_allclose(out["total"], [[kept[at].sum()]], rtol=1e-4)
             np.testing.assert_array_equal(await prepared.read(cache), kept)
-            with pytest.raises(JobError, match="assertion.* failed|outside a table"):
+            with pytest.raises(JobError, match=r"assertion.* failed|outside a table"):
                 await prepared.run(indices=[0, 0, 10, 0], position=1)
             out = await prepared.run(indices=[5] * 4, position=1)
             np.testing.assert_array_equal(out["tap"][0, 0], table[5] + bias)
@@ -115,9 +115,7 @@ async def test_ddr_intermediates_take_turns(virtual_clock):
     ("name", "limit"),
     [("hexagon-v79", "hexagon.runner._BATCH_OPS"), ("xdna-npu4", "runners._LINKED_BYTES")],
 )
-async def test_a_graph_too_long_for_one_batch_takes_several(
-    virtual_clock, monkeypatch, name, limit
-):
+async def test_a_long_graph_takes_several_jobs_or_overlays(virtual_clock, monkeypatch, name, limit):
     monkeypatch.setattr(f"accelemu.umd.graph.{limit}", 1)
     graph, x = Graph(), normal(8, 512)
     negated = fixed(graph, "neg", x)
@@ -222,7 +220,7 @@ async def test_weights_that_are_only_shapes_are_timed_and_too_many_are_refused(
     monkeypatch.setattr("accelemu.umd.graph.memory.available_memory", lambda: 1 << 20)
     async with open_machine(timing_only=True) as machine:
         device = await machine.open_device()
-        with pytest.raises(InputError, match="needs 4,096 MiB, .* a client of hexagon-v79 can map"):
+        with pytest.raises(InputError, match=r"needs 4,096 MiB, .* hexagon-v79 can map"):
             await model(4).prepare(device, timing_only=True)
         with pytest.raises(InputError, match="'weights' has no values"):
             await model(1).prepare(device)
@@ -249,6 +247,20 @@ async def test_a_bad_input_is_named_and_changes_nothing(device, given, message):
     with pytest.raises(InputError, match=message):
         await prepared.run(given)
     assert not (await prepared.read(cache)).any()
+
+
+@pytest.mark.parametrize("name", ["hexagon-v79", "xdna-npu4", "aic100"])
+async def test_a_graph_may_have_no_nodes_and_outlive_its_device(virtual_clock, name):
+    graph = Graph()
+    graph.output("scalar", graph.input("x", (), np.int32))
+    graph.output("constant", graph.constant([True, False])[1:])
+    graph.output("nothing", fixed(graph, "neg", graph.input("none", (0, 3), np.float32)))
+    async with open_machine(name) as machine:
+        device = await machine.open_device()
+        async with await graph.prepare(device) as prepared:
+            out = await prepared.run(x=7, none=np.zeros((0, 3)))
+            await device.close()
+    assert [each.tolist() for each in out.values()] == [7, [False], []]
 
 
 async def test_mistakes_in_building_are_refused(device):

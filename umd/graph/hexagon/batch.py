@@ -9,11 +9,12 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from accelemu.uapi.cmd.packets import Copy
 from accelemu.uapi.cmd.tiles import VTCM, Word
 from accelemu.umd.graph.hexagon.kernels import BatchBuilder, KernelRoutine
-from accelemu.umd.graph.hexagon.steps import emit_step
 from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
+from accelemu.umd.graph.spill import Transfer
 from accelemu.umd.graph.tracing import Numbering
 from accelemu.umd.hexagon.target import on_thread
 
@@ -61,9 +62,15 @@ def emit_batch(
         return offset + (VTCM + step.addresses[block] if block.tcm else address(block))
 
     def emit(step: Step) -> None:
-        routine, arguments = step.op.work
+        """A launch is a push, and a wait is a pop."""
+        action, op, _ = step
+        if action == Action.WAIT:
+            (cb.dma_pop if op.resource == "dma" else cb.hmx_pop)()
+            return
+        cb.label(numbering.label(op))
+        routine, arguments = _copy(op) if isinstance(op.work, Transfer) else op.work
         words = [word(argument, step) for argument in arguments]
-        if step.action == Action.LAUNCH:
+        if action == Action.LAUNCH:
             routine(cb, *words)
             return
         for register, value in zip((callee, *parameters), (numbers[routine], *words), strict=False):
@@ -73,7 +80,7 @@ def emit_batch(
         for aside, steps in itertools.groupby(stretches[index], lambda step: step.op in displaced):
             with on_thread(cb, spare_ring if aside else 0):
                 for step in steps:
-                    emit_step(cb, step, numbering, emit, address)
+                    emit(step)
 
     def subroutine(number: int) -> None:
         routines[number](cb, *parameters[: counts[routines[number]]])
@@ -85,6 +92,13 @@ def emit_batch(
             cb.switch(callee, range(len(routines)), subroutine)
     stretch(-1)
     return bytes(cb)
+
+
+def _copy(op: Op) -> Call:
+    """The work of a spill or a fill."""
+    (source,), (dst,) = op.reads, op.writes
+    arguments = [Address(dst), Address(source), source.size]
+    return Call(lambda cb, *words: cb.dma_push(Copy(*words)), arguments)
 
 
 def _beside_kernels(steps: Sequence[Step]) -> set[Op]:
