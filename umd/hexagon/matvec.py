@@ -1,8 +1,8 @@
 """One row by a layer's weights: the HVX path of MM-1, in few transfers.
 
-DDR bounds it, and the arithmetic hides behind the transfers, but for that of the last. Equal chunks
-must all be small to keep that tail short. Here each thread takes most of what it has left, so a
-handful of chunks end as soon as dozens would, and a decode step is far quicker to emulate.
+DDR bounds it: multiplying a chunk takes under half as long as fetching it, and hides behind the
+next. Equal chunks must all be small, for the last to add little. Here each thread takes half of
+what it has left, so a few chunks end as soon as dozens would, and are far quicker to emulate.
 """
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
@@ -24,7 +24,7 @@ def emit_matvec(cb: HexagonBuilder, plan: MatmulPlan, a: Word, b: Word, c: Word)
     quantised, depth, panels = dtype not in ITEM_BYTES, k // TILE, ceil_div(n, TILE)
     threads, panel_bytes = min(target.threads, panels), depth * TILE_BYTES[dtype]
     room = min(_CHUNK_BYTES, target.vtcm_bytes // (4 * threads))
-    widest = max(min(room // panel_bytes, _taken(ceil_div(panels, threads))), 1)
+    widest = max(min(room // panel_bytes, ceil_div(panels, 2 * threads)), 1)
     arena = Arena(target.vtcm_base)
     row = Tile(arena.take(2 * k)[0], DType.Q8_0 if quantised else dtype)
     slots = arena.take(widest * panel_bytes, 2 * threads)
@@ -38,7 +38,7 @@ def emit_matvec(cb: HexagonBuilder, plan: MatmulPlan, a: Word, b: Word, c: Word)
         def fetch(start: Word, slot: Word) -> Word:
             """Returns how many panels of 32 columns it took."""
             left = cb.let(end - start)
-            size = cb.let(minimum(maximum(_taken(left), left * (left <= last)), widest))
+            size = cb.let(minimum(maximum(ceil_div(left, 2), left * (left <= last)), widest))
             with cb.when(size):
                 source, tile_bytes = b + plan.b_offset(0, start * TILE), PACKED_TILE_BYTES[dtype]
                 cb.dma_push(Copy(slots[slot], source, tile_bytes, size * depth, TILE_BYTES[dtype]))
@@ -55,8 +55,3 @@ def emit_matvec(cb: HexagonBuilder, plan: MatmulPlan, a: Word, b: Word, c: Word)
             cb.assign(start, start + size)
             cb.assign(size, following)
             cb.assign(slot, slot ^ 1)
-
-
-def _taken(left: Word) -> Word:
-    """Three fifths, since multiplying a chunk takes less than half as long as fetching it."""
-    return (3 * left + 2) // 5

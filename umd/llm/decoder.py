@@ -99,9 +99,9 @@ class Decoder:
         for size, room, whose in limits:
             if room is not None and size > room:
                 raise InputError(
-                    f"{self.checkpoint.name} needs {size / 2**20:,.0f} MiB, with "
-                    f"{self.weight_bytes / 2**20:,.0f} MiB of {self.formats} weights and a KV cache "
-                    f"of {self.cache_bytes / 2**20:,.0f} MiB; {whose} {room / 2**20:,.0f} MiB"
+                    f"{self.checkpoint.name} needs {size / 2**20:,.0f} MiB, and {whose} "
+                    f"{room / 2**20:,.0f} MiB. Its weights take {self.weight_bytes / 2**20:,.0f} "
+                    f"MiB in {self.formats}, and its KV cache {self.cache_bytes / 2**20:,.0f} MiB"
                 )
 
     def _matrix(self, names: tuple[str, ...], format: str | None) -> Matrix:

@@ -20,6 +20,9 @@ from accelemu.umd.llm.decoder import OUTPUT, Decoder
 from accelemu.umd.matmul import Array
 from accelemu.umd.ops.linear import library_of, linear
 
+_TILES_IN_VTCM = 32
+"""A kernel has under a dozen, and the rest is left for what passes between nodes."""
+
 
 class Forward:
     """`keys` is the most positions that a run fills, its own included."""
@@ -30,13 +33,14 @@ class Forward:
         self._decoder, self._config, self._tokens = decoder, config, tokens
         self._position = graph.integer("position", most=keys - tokens)
         # A VTCM with room for the library's panels of weights also holds any row of activations.
-        self._roomy = all(matrix.packing.tiled for matrix in decoder.matrices.values())
+        roomy = all(matrix.packing.tiled for matrix in decoder.matrices.values())
+        self._library = library_of(decoder.device) if roomy else None
         spec = AttentionSpec(
             tokens, keys, config.heads, config.kv_heads, config.head_size, tokens > 1
         )
-        self._plan = plan = library.attention_plan(library_of(decoder.device), spec)
+        self._plan = plan = library.attention_plan(self._library, spec)
         self._mask = None
-        if self._roomy and plan and spec.masked:
+        if plan and spec.masked:
             self._mask = graph.input("mask", (plan.kv_blocks, spec.rows, plan.bc), np.float16)
         x = graph.input("embeddings", (tokens, config.hidden), np.float32)
         for layer in range(config.layers):
@@ -72,7 +76,7 @@ class Forward:
     def _attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         config, dtype = self._config, self._input_type("attn_out")
         constants: dict[str, Any] = {"position": self._position}
-        if not (self._roomy and self._plan):
+        if self._plan is None:
             shape = (self._tokens, config.heads, config.head_size)
             call = ops.Call(kernels.cached_attention_kernel, (q, k, v), shape, dtype, constants)
             return self._add("attention", "attention", call)
@@ -87,25 +91,28 @@ class Forward:
         scale = self._decoder.scales.get(in_layer(self._layer, f"self_attn.{name}_norm"))
         inputs = (qkv, scale, None if name == "v" else self._decoder.turns)
         constants = {"position": self._position, "first": first}
-        constants |= {"epsilon": self._config.epsilon, **self._tiles(BM=heads)}
+        constants |= {"epsilon": self._config.epsilon}
+        if tiles := self._tiles(heads if self._tokens == 1 else self._tokens, qkv.shape[2]):
+            constants["BM"] = tiles["BM"]
         call = ops.Call(kernels.place_heads_kernel, inputs, target.shape, target.dtype, constants)
         self._add(name, "cache_store" if name == "v" else "rope", call, target)
 
     def _feed_forward(self, x: Tensor) -> Tensor:
         scale, width = in_layer(self._layer, "post_attention_layernorm"), self._config.intermediate
         inputs, shape = (self._normed_product(x, scale, "gate_up"),), (self._tokens, width)
-        tiles = self._tiles(BM=1, BN=width)
+        tiles = self._tiles(*shape)
         call = ops.Call(kernels.swiglu_kernel, inputs, shape, self._input_type("down"), tiles)
         return self._product(self._add("swiglu", "swiglu", call), "down")
 
     def _sum(self, name: str, x: Tensor, change: Tensor) -> Tensor:
-        call = ops.elementwise("add", x, change)
-        return self._add(name, "add", call, **self._tiles(BM=1, BN=x.size))
+        if tiles := self._tiles(*x.shape):  # It takes its operands as one long row.
+            tiles = {"BM": 1, "BN": tiles["BM"] * tiles["BN"]}
+        return self._add(name, "add", ops.elementwise("add", x, change), **tiles)
 
     def _normed_product(self, x: Tensor, scale: str, role: str) -> Tensor:
         call = ops.rms_norm(x, self._decoder.scales[scale], epsilon=self._config.epsilon)
         call = attrs.evolve(call, dtype=self._input_type(role))
-        normed = self._add(f"{role}_norm", "rms_norm", call, **self._tiles(BM=1, BN=x.size))
+        normed = self._add(f"{role}_norm", "rms_norm", call, **self._tiles(*x.shape))
         return self._product(normed, role)
 
     def _product(self, x: Tensor, role: str) -> Tensor:
@@ -115,9 +122,12 @@ class Forward:
     def _input_type(self, role: str) -> Any:
         return self._decoder.matrices[self._layer, role].packing.input_type
 
-    def _tiles(self, **sizes: int) -> dict[str, Any]:
-        """For one token, tiles that need no padding, where they are sure to fit. Else a search."""
-        return sizes if self._roomy and self._tokens == 1 else {}
+    def _tiles(self, rows: int, width: int) -> dict[str, Any]:
+        """Whole rows, which need no padding and no search, where they are sure to fit."""
+        if self._library is None:
+            return {}
+        most = max(self._library.vtcm_bytes // _TILES_IN_VTCM // (4 * width), 1)
+        return {"BM": -(-rows // -(-rows // most)), "BN": width}
 
     def _add(
         self, name: str, op: str, call: ops.Call, out: Tensor | None = None, **tiles: Any
