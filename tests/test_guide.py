@@ -51,6 +51,7 @@ def test_both_paths_share_the_kernels_steps_and_only_one_has_waves(experiment):
     assert npu["job_start"] - npu["doorbell"] > npu["drm_sched_job_done"] / 2
 
 
+@pytest.mark.slow
 def test_a_gpu_is_not_many_cpu_cores(experiment):
     one, crowd, cramped = times(experiment("many_cores"))
     assert 16 * 0.4 < one <= crowd < 1.05 * one
@@ -121,6 +122,8 @@ def test_the_gpus_page(tmp_path, monkeypatch):
         *(f"hardware waves cu{unit}" for unit in range(3)),
     ]
     assert re.search(r"saxpy +3 +24 +\d+ +0 B +9\d%  48 of 48", accelemu(f"trace summary {trace}"))
+    accelemu(f"trace export {trace} -o {trace}.pftrace")
+    assert b"cu2 resident waves" in (tmp_path / "a.jsonl.pftrace").read_bytes()
 
 
 @pytest.fixture
@@ -135,6 +138,7 @@ def users_folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("line", "shown"), re.findall(r"^\$ accelemu (.*)\n((?:[^$`].*\n)+)", TUTORIAL, re.M)
 )
+@pytest.mark.slow
 def test_the_tutorials_commands(users_folder, line, shown):
     printed = accelemu(line)
     assert "verified  yes" in printed

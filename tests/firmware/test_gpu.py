@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import trio
+from click.testing import CliRunner
 
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.engines.simt import SimtConfig
+from accelemu.tools.cli import cli
 from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd import packets
 from accelemu.uapi.errors import InputError
@@ -224,12 +226,29 @@ async def test_a_plain_command_is_spread_over_every_unit(device, stream, recorde
     assert len({wave.unit for _, wave in recorder.of(GpuWave)}) == 8
 
 
+@pytest.mark.slow
 async def test_a_gather_is_one_command_and_wastes_most_of_each_line(device, recorder, rng):
     table, rows = rng.standard_normal((1 << 20, 1), np.float32), rng.permutation(1024)
     rows = rows.astype(np.int32)
     assert np.array_equal(await ops.gather(table, rows).run(device), table[rows])
     assert sum(op.ddr_bytes for *_, op in recorder.ops()) > 0.95 * 1024 * 128
     assert recorder.span() < 5000 * NS
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        "matmul -p m=70 -p n=33 -p k=200",
+        "softmax -p m=33 -p n=70",
+        "attention -p queries=40 -p keys=70 -p heads=2 -p kv_heads=1 -p head_size=32",
+        "add -p m=33 -p n=70",
+        "copy -p bytes=10001",
+    ],
+)
+@pytest.mark.slow
+def test_the_workloads_are_right_and_clean(workload):
+    result = CliRunner().invoke(cli, f"run {workload} --device gpu --check", catch_exceptions=False)
+    assert "findings  none\nverified  yes" in result.stdout
 
 
 def test_the_lines_of_a_region(rng):
@@ -285,6 +304,7 @@ async def test_waiting_for_a_workgroup_with_no_room_hangs_and_harms_no_rival(dev
 
 
 @on({"recovery.timeout_ms": 1}, faults="hung-engine:engine=cu3.memory")
+@pytest.mark.slow
 async def test_a_hung_unit_fails_its_job_and_is_then_free(device):
     x = np.ones((512, 512), np.float32)
     with pytest.raises(JobError, match=r"cu3\.memory"):

@@ -54,7 +54,9 @@ def random_program(cb, lane, seed):
 
 
 @pytest.mark.accelemu("gpu")
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= 2)) for seed in range(20)]
+)
 async def test_lanes_under_masks_equal_the_scalar_unit_run_once_for_each(device, stream, seed):
     scalar, simt = CommandBuilder(), GpuBuilder(LANES)
     random_program(scalar, scalar.block, seed)

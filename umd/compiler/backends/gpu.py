@@ -51,8 +51,8 @@ class GpuBackend(Backend):
             words // (2 * RESERVED_REGISTERS),
         )
         self._max_threads: int = self._wave << max((threads // self._wave).bit_length() - 1, 0)
-        self._lane_words = min(words // self._max_threads, figures["gpu.lane_registers"])
-        self._lane_words -= RESERVED_REGISTERS
+        per_lane = min(words // self._max_threads, figures["gpu.lane_registers"])
+        self._lane_words: int = max(per_lane - RESERVED_REGISTERS, 1)
         tile_bytes = self._max_threads * self._lane_words * REGISTER_BYTES
         registers = Memory("register file", REGISTERS, tile_bytes, _ALIGNMENT)
         shared = Memory(
