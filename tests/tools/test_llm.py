@@ -81,7 +81,8 @@ def test_text_streams_before_the_report_and_stops_at_the_end_token():
     weights = {name: w * (w.ndim == 1) for name, w in random_weights(QWEN3).items()}
     reply = [*"é\x1b!".encode(), END]
     for at, (token, following) in enumerate(zip([PROMPT_IDS[-1], *reply], reply, strict=False)):
-X
+        weights["model.embed_tokens.weight"][token, at] = 1
+        weights["lm_head.weight"][following, at] = 1
     write_folder(Path("model"), QWEN3, weights)
     output = llm(f"-p model=model {PROMPT}").stdout
     assert output.startswith("é\\x1b!\n\nllm on hexagon-v79\n")

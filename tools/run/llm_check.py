@@ -37,7 +37,7 @@ def check_logits(
     coarse = any(each.tiled and each.format != "fp16" for each in packings)
     return (
         bool(errors.max() <= (_TOLERANCE_IN_8_BITS if coarse else _TOLERANCE)),
-        f"logits within {errors.max():.2%} of float32's, which picks {same} of {count} tokens alike",
+        f"logits within {errors.max():.2%} of numpy's, which picks {same} of {count} tokens alike",
     )
 
 

@@ -20,7 +20,7 @@ from accelemu.umd.llm.decoder import OUTPUT, Decoder
 from accelemu.umd.matmul import Array
 from accelemu.umd.ops.linear import library_of, linear
 
-_TILES_IN_VTCM = 32
+_TILES_IN_VTCM = 16
 """A kernel has under a dozen, and the rest is left for what passes between nodes."""
 
 
