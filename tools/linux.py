@@ -44,6 +44,9 @@ class MonotonicClock:
     async def sleep(self, duration: int) -> None:
         await trio.sleep(duration / SEC)
 
+    async def gate(self) -> None:
+        await trio.lowlevel.checkpoint()
+
 
 class LinuxProcess:
     """Remembers what it opens and maps, so that `exit` can give it back.

@@ -16,7 +16,10 @@ class Clock(Protocol):
         """Picoseconds."""
 
     async def sleep(self, duration: int) -> None:
-        """Let `duration` picoseconds pass. Tasks that sleep 0 resume singly, in seeded order."""
+        """Let `duration` picoseconds pass."""
+
+    async def gate(self) -> None:
+        """Await this before touching state that tasks share: they pass singly, in seeded order."""
 
 
 def format_time(ps: float) -> str:

@@ -106,7 +106,7 @@ class Pipe:
             due = flights[0].end
         if due and due != self._due:
             self._due = due
-            self._sim.schedule(self._timer, due, 0)
+            self._timer.start(due - self._sim.now)
 
     def _disturbed(self, work: Work) -> Work | None:
         """`work` under the injected faults, or None if the engine hangs."""

@@ -183,8 +183,9 @@ class ControlContext:
 
     async def await_user(self, function: Op, *args: object) -> None:
         """Run a user's async function in the calling task. Its errors fault this context alone."""
-        with self.sim.foreign_code(), _blaming(function):
-            await function(*args)
+        async with self.sim.foreign_code():
+            with _blaming(function):
+                await function(*args)
 
     def call_user(self, function: Callable[[], object]) -> object:
         with _blaming(function):

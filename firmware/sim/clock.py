@@ -39,6 +39,8 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
         self._seconds = 0.0
         self.deadline = math.inf
         """Trio's own next one, in picoseconds, as of when it was last idle."""
+        self.admitted: trio.lowlevel.Task | None = None
+        """The task that a simulator has woken since then."""
 
     def start_clock(self) -> None:
         trio.lowlevel.add_instrument(self)
@@ -55,7 +57,7 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
         limit = math.inf if deadline * SEC == math.inf else round(max(deadline, 0) * SEC)
-        self.deadline = limit
+        self.deadline, self.admitted = limit, None
         first, when, horizon = None, limit, limit
         for timeline in self.timelines:
             self.now = max(self.now, timeline.now)

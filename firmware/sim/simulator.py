@@ -1,25 +1,34 @@
 """One machine's event heap, and the hand-off that keeps its tasks in a seeded order.
 
-A task that waits dispatches the heap itself: it runs the timers that are due, and then either
-carries on, if it is next, or wakes exactly one successor and parks. That costs at most one Trio
-switch per event, where `trio.sleep` on a mock clock costs seven times as much and does not repeat.
+Model tasks are Trio tasks, but a trip through Trio's run loop costs as much as the rest of an
+event. So at its first wait a model task detaches its coroutine, through Trio's public interface for
+other runners, and from then on the simulator steps it from the clock's idle hook. It reattaches to
+run a user's code, and to end.
 
 A user's ("foreign") task may wake other tasks or set deadlines at any time. So the hand-off stops
-when it wakes one, and such a task never dispatches: it only parks, and the clock resumes the heap
-once Trio is idle. Its place among events of the same instant is a hash of the seed, the time and
-its spawn path, which does not depend on the order in which Trio happened to run it.
+when it wakes one, and the clock resumes the heap once it has parked and Trio is idle. Its place
+among events of the same instant is a hash of the seed, the time and its spawn path, which does not
+depend on the order in which Trio happened to run it.
 """
 
 import contextlib
 import functools
-import heapq
 import math
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import types
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from heapq import heapify, heappop, heappush
 from typing import Any, NoReturn
 
 import trio
-from trio.lowlevel import Abort, current_task, reschedule, wait_task_rescheduled
+from trio.lowlevel import (
+    Abort,
+    current_task,
+    reattach_detached_coroutine_object,
+    reschedule,
+    temporarily_detach_coroutine_object,
+    wait_task_rescheduled,
+)
 
 from accelemu.firmware.sim.clock import VirtualClock
 from accelemu.firmware.sim.faults import Injector
@@ -30,7 +39,7 @@ from accelemu.uapi.trace.tracer import Tracer
 
 _RANK_BITS = 29
 _RANK_MASK = (1 << _RANK_BITS) - 1
-_STEPS_PER_CHORE = 64
+_STEPS_PER_CHORE = 256
 
 
 class Timer:
@@ -53,7 +62,9 @@ class Timer:
 
     def start(self, delay: int) -> None:
         """Fire `delay` picoseconds from now, instead of at any time set before."""
-        self._sim.schedule(self, self._sim.now + delay, 0)
+        sim = self._sim
+        self.seq = sim._seq = seq = sim._seq + 1
+        heappush(sim._heap, (sim.now + delay, 0, seq, self))
 
     def cancel(self) -> None:
         self.seq = 0
@@ -72,6 +83,7 @@ class Simulator:
         self._nursery = nursery
         self._random_bits = random.Random(seed).getrandbits
         self._heap: list[tuple[int, int, int, Any]] = []
+        """A time, a rank among the events of that time, an age, and a task or a timer."""
         self._compact_at = 64
         self._seq = self._chores_at = 0
         self._trio_timer = (math.inf, 0)
@@ -79,7 +91,7 @@ class Simulator:
         self._horizon: float = 0
         """Hand-off stops before this time: Trio or another machine has something due then."""
         self._baton: Task | None = None
-        """The model task that is running alone, and so may dispatch."""
+        """The detached task that is being stepped."""
         self._tasks: dict[trio.lowlevel.Task, Task] = {}
         self._caller: Task | None = None
         """The user's task that called last, kept because it is likely to call next."""
@@ -103,7 +115,7 @@ class Simulator:
         task.killed = True
         if task.scope and task.foreign and not task.parked:
             task.scope.cancel()
-        elif task.parked or task is self._baton:
+        elif task.parked:
             self.wake(task)
         else:
             task.seq = 0
@@ -115,6 +127,8 @@ class Simulator:
 
     def current(self) -> Task:
         """The calling task. A user's task is known to the simulator only while it waits here."""
+        if self._baton is not None:
+            return self._baton
         trio_task = current_task()
         task = self._tasks.get(trio_task)
         if task is None:
@@ -124,60 +138,62 @@ class Simulator:
                 self._adopt(task, trio_task)
         return task
 
-    @contextlib.contextmanager
-    def foreign_code(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def foreign_code(self) -> AsyncIterator[None]:
         """Let the calling model task run a user's code, which may use any of Trio."""
         task = self.current()
-        was_foreign, task.foreign, self._baton = task.foreign, True, None
+        was_foreign, task.foreign = task.foreign, True
         self._clock.advance(self.now)
         try:
+            await self._attach(task)
             yield
         finally:
             task.foreign = was_foreign
 
+    def shielded(self) -> contextlib.AbstractContextManager[object]:
+        """Hold off a user's cancellation. A model task is cancelled only with its machine."""
+        return trio.CancelScope(shield=True) if self.current().foreign else contextlib.nullcontext()
+
+    async def gate(self) -> None:
+        """As `sleep(0)`, but a user's task that has only just come through goes straight on."""
+        if self._baton is not None or self._clock.admitted is not current_task():
+            await self.sleep(0)
+
     async def sleep(self, duration: int) -> None:
         """Let `duration` picoseconds pass. For a user's task this is the gate into the model."""
-        when = self.now + duration
-        task = self._baton
-        if task is None or task.trio_task is not current_task():
-            task = self.current()
-        elif when < self._horizon and not (self._heap and self._heap[0][0] <= when):
+        when, task, heap = self.now + duration, self._baton, self._heap
+        if task is None:
+            await self.park(self.current(), when)
+        elif when < self._horizon and not (task.killed or (heap and heap[0][0] <= when)):
             self.now = when
-            return
-        await self.park(task, when)
+        else:
+            await self.park(task, when)
 
     def wake(self, task: Task, delay: int = 0) -> None:
         """Resume a parked task after `delay`, instead of at the time it asked for."""
-        self.schedule(task, self.now + delay, self._random_bits(_RANK_BITS) + 1)
+        task.seq = self._seq = seq = self._seq + 1
+        heappush(self._heap, (self.now + delay, self._random_bits(_RANK_BITS) + 1, seq, task))
 
-    async def park(self, task: Task, when: int | None) -> None:
+    @types.coroutine
+    def park(self, task: Task, when: int | None) -> Generator[Any, Any, None]:
         """Block the calling `task` until `when`, or until it is woken."""
         if task.killed:
             raise Killed
-        if self._closed:
-            await trio.lowlevel.checkpoint()
-            raise trio.ClosedResourceError("the machine has been shut down")
         task.parked = True
         if task is self._baton:
             if when is not None:
-                self.schedule(task, when, self._random_bits(_RANK_BITS) + 1)
-            if not self._dispatch(task):
-                await wait_task_rescheduled(task.abort)
+                task.seq = self._seq = seq = self._seq + 1
+                heappush(self._heap, (when, self._random_bits(_RANK_BITS) + 1, seq, task))
+            if (successor := self._next_task()) is not task:
+                yield successor
         else:
-            await self._park_until_idle(task, when)
+            yield from self._park_in_trio(task, when).__await__()
         task.parked = False
         if task.killed:
             raise Killed
         if task.raise_cancel is not None:
             raise_cancel, task.raise_cancel = task.raise_cancel, None
             raise_cancel()
-
-    def schedule(self, item: Task | Timer, when: int, rank: int) -> None:
-        """Put `item` on the heap. Events of one instant go by `rank`, then by age."""
-        item.seq = self._seq = seq = self._seq + 1
-        heapq.heappush(self._heap, (when, rank, seq, item))
-        if seq > self._chores_at:
-            self._do_chores()
 
     def waiting(self) -> list[Task]:
         """The tasks that wait for more than work or time."""
@@ -191,7 +207,7 @@ class Simulator:
     def next_event(self) -> float:
         heap = self._heap
         while heap and heap[0][3].seq != heap[0][2]:
-            heapq.heappop(heap)
+            heappop(heap)
         return heap[0][0] if heap else math.inf
 
     def extend(self, horizon: float) -> None:
@@ -199,8 +215,11 @@ class Simulator:
         self._horizon = horizon
 
     def resume(self, horizon: float) -> None:
+        """Run what is due before `horizon`, until that is a task that Trio has to run."""
         self._horizon = horizon
-        self._dispatch(None)
+        task = self._next_task()
+        while task is not None:
+            task = task.step(None)
 
     def note_trio_timer(self) -> None:
         """Count a step that only Trio takes, so that a user's heartbeat cannot hide a hang."""
@@ -222,19 +241,23 @@ class Simulator:
 
     def close(self) -> None:
         self._closed = True
-        self._baton = None
         self.trace.close()
         self._clock.advance(max(self.now, self._clock.now))
         self._clock.timelines.remove(self)
         self._heap.clear()
         self._nursery.cancel_scope.cancel()
-        for task in self._tasks.values():
+        self._horizon, self._clock.admitted = 0, None
+        for task in list(self._tasks.values()):
             if task.parked and task.trio_task is not None:
                 error = trio.ClosedResourceError("the machine has been shut down")
                 task.raise_cancel = task.raise_cancel or functools.partial(_raise, error)
                 task.killed = task.scope is not None
                 task.parked = False
-                reschedule(task.trio_task)
+                if task.detached:
+                    self._baton = task
+                    task.step(None)
+                else:
+                    reschedule(task.trio_task)
 
     # Chores.
 
@@ -244,7 +267,7 @@ class Simulator:
         if len(heap) > self._compact_at:
             # Timeouts that never expire would otherwise pile up without bound.
             heap[:] = [entry for entry in heap if entry[3].seq == entry[2]]
-            heapq.heapify(heap)
+            heapify(heap)
             self._compact_at = 2 * len(heap) + 64
         if self._trio_timer[0] != self._clock.deadline:
             self._trio_timer = self._clock.deadline, self._seq
@@ -275,13 +298,15 @@ class Simulator:
 
     # Hand-off.
 
-    @trio.lowlevel.disable_ki_protection
-    def _dispatch(self, caller: Task | None) -> bool:
-        """Run timers until a task is due, and wake it. True if that task is `caller` itself."""
+    def _next_task(self) -> Task | None:
+        """Run timers until a task is due. One that is detached gets the baton, and is returned."""
         heap, horizon = self._heap, self._horizon
         self._baton = None
         while heap and heap[0][0] < horizon:
-            when, _, seq, item = heapq.heappop(heap)
+            if self._seq > self._chores_at:
+                self._do_chores()
+                break  # Trio gets a turn too, for its threads and signals.
+            when, _, seq, item = heappop(heap)
             if item.seq != seq:
                 continue
             item.seq = 0
@@ -293,30 +318,44 @@ class Simulator:
                     self._crash(error)
                     break
                 continue
-            if item.foreign:
-                self._clock.advance(when)
-            else:
-                self._baton = item
             item.parked = False
-            if item is caller:
-                return True
+            if item.detached:
+                self._baton = item
+                return item  # type: ignore[no-any-return]
+            self._clock.advance(when)
             if item.body is not None:
                 self._nursery.start_soon(self._run, item, name=item.name)
             else:
+                self._clock.admitted = item.trio_task
                 reschedule(item.trio_task)
             break
-        return False
+        return None
 
-    async def _park_until_idle(self, task: Task, when: int | None) -> None:
+    async def _park_in_trio(self, task: Task, when: int | None) -> None:
         assert task.trio_task is not None
+        if self._closed:
+            task.parked = False
+            await trio.lowlevel.checkpoint()
+            raise trio.ClosedResourceError("the machine has been shut down")
         if when is not None:
-            self.schedule(task, when, self._rank(task))
+            self._schedule(task, when)
+        if not task.foreign:
+            task.detached, task.step = True, task.trio_task.coro.send
+            await temporarily_detach_coroutine_object(task.abort)
+            return
         self._tasks[task.trio_task] = task
         try:
             await wait_task_rescheduled(task.abort)
         finally:
             if task.scope is None:
                 del self._tasks[task.trio_task]
+
+    async def _attach(self, task: Task) -> None:
+        """Give the calling task back to Trio, which ends the hand-off."""
+        if task.detached:
+            assert task.trio_task is not None
+            task.detached, self._baton = False, None
+            await reattach_detached_coroutine_object(task.trio_task, None)
 
     def _adopt(self, task: Task, trio_task: trio.lowlevel.Task) -> None:
         task.trio_task = trio_task
@@ -325,6 +364,11 @@ class Simulator:
     def _rank(self, task: Task) -> int:
         return (hash((self.seed, self.now, self._clock.paths[task.trio_task])) & _RANK_MASK) + 1
 
+    def _schedule(self, task: Task, when: int) -> None:
+        """Put a task on the heap, at a place that does not depend on when Trio ran the caller."""
+        task.seq = self._seq = seq = self._seq + 1
+        heappush(self._heap, (when, self._rank(task), seq, task))
+
     def _abort(self, task: Task, raise_cancel: Callable[[], NoReturn]) -> Abort:
         # Cancellations go through the heap too, so that tasks unwind one by one in our order.
         self._interrupt(task, raise_cancel)
@@ -332,8 +376,9 @@ class Simulator:
 
     def _interrupt(self, task: Task, raise_error: Callable[[], NoReturn]) -> None:
         task.raise_cancel = raise_error
-        self.schedule(task, self.now, self._rank(task))
+        self._schedule(task, self.now)
 
+    @trio.lowlevel.disable_ki_protection
     async def _run(self, task: Task) -> None:
         body, task.body = task.body, None
         assert body is not None
@@ -342,18 +387,16 @@ class Simulator:
         self._tasks[trio_task] = task
         try:
             with trio.CancelScope() as task.scope:
-                if not self._closed:
-                    await body()
+                try:
+                    if not self._closed:
+                        await body()
+                finally:
+                    task.killed, task.seq = True, 0
+                    await self._attach(task)
         except* Killed:
             pass
         finally:
             del self._tasks[trio_task]
-            task.killed, task.seq = True, 0
-            holds_baton = task is self._baton
-            if holds_baton:
-                self._baton = None
-        if holds_baton:
-            self._dispatch(None)
 
     def _crash(self, error: BaseException) -> None:
         async def fail() -> None:

@@ -16,6 +16,7 @@ class Task:
     __slots__ = (
         "abort",
         "body",
+        "detached",
         "foreign",
         "killed",
         "latency",
@@ -24,12 +25,15 @@ class Task:
         "raise_cancel",
         "scope",
         "seq",
+        "step",
         "trio_task",
         "why",
     )
 
     abort: Callable[[Callable[[], NoReturn]], trio.lowlevel.Abort]
     """What Trio calls to cancel its wait."""
+    step: Callable[[None], "Task | None"]
+    """Runs it, while it is detached, up to its next wait. Gives the task to step next."""
 
     def __init__(self, name: str, body: Callable[[], Awaitable[object]] | None) -> None:
         self.name = name
@@ -37,6 +41,8 @@ class Task:
         """The function of a model task, until it starts."""
         self.foreign = body is None
         """Whether it runs code that may wake other tasks or set deadlines behind our back."""
+        self.detached = False
+        """Whether the simulator runs its coroutine, and not Trio."""
         self.trio_task: trio.lowlevel.Task | None = None
         self.scope: trio.CancelScope | None = None
         """Around a model task, for killing it while it runs a user's code."""

@@ -14,8 +14,6 @@ import struct
 from collections import abc
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import trio
-
 from accelemu.firmware.platform.ram import page_align
 from accelemu.firmware.sim import WaitQueue
 from accelemu.kmd.fence import Fence
@@ -291,7 +289,7 @@ class Process:
             latency += faults.delay("late-wakeup", process=self)
             if faults.strike("eintr", process=self):
                 raise OSError(errno.EINTR, f"interrupted while waiting for {why} (injected)")
-        if not self.exiting or trio.lowlevel.current_task() is self._exiting_task:
+        if not self.exiting or self._sim.current().trio_task is self._exiting_task:
             self._sleeping.append(queue)
             try:
                 woken = await queue.wait(Blocked(self, why), deadline, latency)
@@ -353,7 +351,7 @@ class Process:
         if self.exiting:
             return
         self.exiting, self.killed = True, killed
-        self._exiting_task = trio.lowlevel.current_task()
+        self._exiting_task = self._sim.current().trio_task
         blocked = bool(self._sleeping)
         self.interrupt()
         try:

@@ -100,6 +100,7 @@ def test_a_timer_fires_once_at_its_latest_setting():
         for delay in range(10_000):
             timer.start(SEC - delay)
         sim.call_later(5, lambda: fired.append("cancelled")).cancel()
+        await sim.sleep(0)
         assert len(sim._heap) < 200
         await sim.sleep(2 * SEC)
         assert fired == [SEC - 9_999]
@@ -157,7 +158,7 @@ def test_a_killed_task_unwinds_and_does_no_more(where):
                 if where == "itself":
                     sim.kill(task)
                 if where == "in trio":
-                    with sim.foreign_code():
+                    async with sim.foreign_code():
                         await trio.sleep(1)
                 await sim.sleep(SEC)
                 log.append("survived")

@@ -12,12 +12,9 @@ import os
 import random
 import signal
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-import trio
-from trio.lowlevel import current_task
-
-from accelemu.firmware.sim import WaitQueue
+from accelemu.firmware.sim import Task, WaitQueue
 from accelemu.kmd.fence import Fence
 from accelemu.kmd.kernel import File, Kernel, Kref, Process
 from accelemu.kmd.kernel.fd_table import FdTable
@@ -49,11 +46,11 @@ class Thread:
 class _ThreadsFiles(FdTable):
     """What the calling thread knows of the real table."""
 
-    __slots__ = ("_memory", "_threads")
+    __slots__ = ("_caller", "_memory")
 
-    def __init__(self, threads: dict[trio.lowlevel.Task, Thread], memory: RealMemory) -> None:
+    def __init__(self, caller: Callable[[], Thread], memory: RealMemory) -> None:
         super().__init__()
-        self._threads = threads
+        self._caller = caller
         self._memory = memory
 
     def __getitem__(self, fd: int) -> File:
@@ -62,7 +59,7 @@ class _ThreadsFiles(FdTable):
         return file
 
     def get(self, fd: int) -> File | None:
-        thread = self._threads[current_task()]
+        thread = self._caller()
         if fd < 0 or fd in thread.files or len(thread.files) > _MAX_LOOKUPS:
             return thread.files.get(fd)
         thread.wanted = fd
@@ -70,12 +67,12 @@ class _ThreadsFiles(FdTable):
 
     def add(self, entry: File) -> int:
         number = random.randrange(1 << 30, 1 << 31)
-        self._threads[current_task()].made[number] = entry, False
+        self._caller().made[number] = entry, False
         self._memory.sought[_FD.pack(number)] = None
         return number
 
     def set_cloexec(self, fd: int, on: bool) -> None:
-        made = self._threads[current_task()].made
+        made = self._caller().made
         if fd in made:
             made[fd] = made[fd][0], on
 
@@ -94,14 +91,14 @@ class RealProcess(Process):
     ) -> None:
         pid, uid = credentials
         super().__init__(kernel, name, privileged=uid == 0, pid=pid)
-        self.threads: dict[trio.lowlevel.Task, Thread] = {}
+        self.threads: dict[Task, Thread] = {}
         self.said_goodbye = False
         self.memory = memory
         self.user_pages = UserPages(kernel, memory)
         self.copy_from_user, self.copy_to_user = memory.read, memory.write
         for console in self._files.drain():
             console.put()
-        self._files = _ThreadsFiles(self.threads, memory)
+        self._files = _ThreadsFiles(self._caller, memory)
         self._exports = exports
         self._paced = clock
         self._visible = pid != 0
@@ -156,7 +153,7 @@ class RealProcess(Process):
     def prepare_to_pin(self, ranges: Sequence[tuple[int, int]]) -> None:
         for address, size in ranges:
             if parts := self.user_pages.private_parts(address, size):
-                self.threads[current_task()].wanted = parts
+                self._caller().wanted = parts
                 raise OSError(ERESTARTSYS, "the pages have yet to be shared")
 
     def has_passed(self, deadline: int) -> bool:
@@ -164,7 +161,7 @@ class RealProcess(Process):
 
     async def sleep_on(self, queue: WaitQueue, why: object, deadline: int | None = None) -> bool:
         """A signal interrupts only the thread that it was delivered to."""
-        if (thread := self.threads.get(current_task())) is None:
+        if (thread := self.threads.get(self._sim.current())) is None:
             return await super().sleep_on(queue, why, deadline)
         channel = thread.channel
         if not channel.interrupted:
@@ -188,8 +185,11 @@ class RealProcess(Process):
         finally:
             self._paced.alarms.pop(queue, None)
 
+    def _caller(self) -> Thread:
+        return self.threads[self._sim.current()]
+
     async def _dispatch(self, file: File, request: int, address: int) -> None:
-        thread = self.threads[current_task()]
+        thread = self._caller()
         try:
             await file.ioctl(self, request, address)
         finally:

@@ -10,8 +10,6 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from trio.lowlevel import current_task
-
 from accelemu.kmd.kernel.mmap import MAP_FIXED, do_mmap
 from accelemu.tools.clients.sysfs import Node, Text
 from accelemu.tools.preload.channel import Channel, HangUp, Message
@@ -113,7 +111,7 @@ class Session:
             memory.inherit(self._inherited)
         self._inherited.clear()
         self._process = process
-        process.threads[current_task()] = self._thread
+        process.threads[self._kernel.sim.current()] = self._thread
         return _OK
 
     async def fork(self, message: Message) -> Reply:
@@ -223,7 +221,7 @@ class Session:
     async def _leave(self) -> None:
         process, self._process = self._process, None
         if process is not None:
-            del process.threads[current_task()]
+            del process.threads[self._kernel.sim.current()]
             if not process.threads:
                 del self._server.processes[self._key]
                 await process.end()

@@ -71,7 +71,7 @@ class Buffer:
 
     async def unmap(self) -> None:
         """Drop the host's mapping. The device keeps its own, and its addresses, until `free`."""
-        await self.device.process.clock.sleep(0)
+        await self.device.process.clock.gate()
         if self.on_host:
             self.on_host = False
             await self.device.process.munmap(self._mapping)
@@ -79,7 +79,7 @@ class Buffer:
     async def free(self) -> None:
         """Release the memory, once the jobs that were given this buffer have ended."""
         device, process = self.device, self.device.process
-        await process.clock.sleep(0)
+        await process.clock.gate()
         if self._array is None:
             return
         while self._last_use:

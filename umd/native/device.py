@@ -107,7 +107,7 @@ class NativeDevice(Device):
         self, shape: int | tuple[int, ...], dtype: npt.DTypeLike, *, charged: bool
     ) -> Buffer:
         shape, dtype, size = _measure(shape, dtype)
-        await self.process.clock.sleep(0)
+        await self.process.clock.gate()
         address = self.addresses.allocate(size, charged=charged)
         if address is None:
             raise InputError(self._explain_no_room(size))

@@ -111,7 +111,7 @@ class Stream:
         code = bytes(commands)
         buffers = [arg for arg in args if isinstance(arg, Buffer)]
         self._check_launch(args, [*buffers, *reads, *writes], [*wait, *signal], blocks)
-        await clock.sleep(0)
+        await clock.gate()
         requested = clock.now
         if self.timeline.submitted - self.finished >= MAX_IN_FLIGHT:
             await Event(self, self.timeline.submitted - MAX_IN_FLIGHT // 2, "", []).ended()
@@ -153,7 +153,7 @@ class Stream:
 
     async def synchronize(self) -> None:
         """Wait for every job launched so far, and raise `JobError` if any failed."""
-        await self.device.process.clock.sleep(0)
+        await self.device.process.clock.gate()
         if self._last is not None:
             await self._last.wait()
         if not self.device.coherent:
@@ -162,7 +162,7 @@ class Stream:
 
     async def close(self) -> None:
         """Give the context back to the driver, once its jobs have ended."""
-        await self.device.process.clock.sleep(0)
+        await self.device.process.clock.gate()
         if self._last is not None:
             await self._last.ended()
             await self._poll_state()

@@ -136,7 +136,7 @@ class Workload:
             )
         if not timeout > 0:
             raise InputError(f"timeout must be above 0, not {timeout}")
-        await self._card.process.clock.sleep(0)
+        await self._card.process.clock.gate()
         if self._running:
             raise InputError("the workload is still running: it takes one input at a time")
         self._running = True

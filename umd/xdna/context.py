@@ -57,7 +57,7 @@ class Context:
         memory, programs = self.memory, tuple(dict.fromkeys(programs))
         if not 1 <= len(programs) <= MAX_PROGRAMS:
             raise InputError(f"a context loads 1 to {MAX_PROGRAMS} programs, not {len(programs)}")
-        await memory.process.clock.sleep(0)
+        await memory.process.clock.gate()
         self._check_open()
         if self._configured:
             raise InputError("a context's programs are loaded once, all together")
@@ -83,7 +83,7 @@ class Context:
     async def submit(self, program: Program, *arguments: Buffer | int) -> "Command":
         """Queue a run of `program`. It blocks while the context has four unfinished commands."""
         memory = self.memory
-        await memory.process.clock.sleep(0)
+        await memory.process.clock.gate()
         self._check_open()
         if program not in self._loaded:
             raise InputError("the program is not one of those that this context has loaded")
@@ -118,7 +118,7 @@ class Context:
     async def close(self) -> None:
         """Give up the columns. The driver lets unfinished commands run on for 2 s."""
         memory = self.memory
-        await memory.process.clock.sleep(0)
+        await memory.process.clock.gate()
         if self._closed or memory.fd < 0:
             return
         self._closed = True
@@ -189,7 +189,7 @@ class Command:
     async def ended(self) -> None:
         """Wait, whatever the outcome."""
         memory = self._context.memory
-        await memory.process.clock.sleep(0)
+        await memory.process.clock.gate()
         if self.state is None and memory.fd >= 0:
             await memory.ioctl(
                 abi.DRM_IOCTL_SYNCOBJ_TIMELINE_WAIT,

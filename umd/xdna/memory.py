@@ -137,7 +137,7 @@ class Buffer:
     async def free(self) -> None:
         """Release the memory, once the commands that were given it have ended."""
         memory = self.memory
-        await memory.process.clock.sleep(0)
+        await memory.process.clock.gate()
         while self.users:
             await self.users[0].ended()
         if self._array is not None:

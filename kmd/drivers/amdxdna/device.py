@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import attrs
-import trio
 
 from accelemu.firmware.platform.bus import BusDevice
 from accelemu.firmware.platform.sva import PasidTable
@@ -141,7 +140,7 @@ class AmdxdnaDevice(Device):
     async def locked(self, purpose: str) -> AsyncIterator[None]:
         """Linux's `dev_lock`. Neither the wait for it nor work under it can be interrupted."""
         holder = _Holder(purpose)
-        with trio.CancelScope(shield=True):
+        with self.sim.shielded():
             await self._lock.acquire(holder)
             try:
                 yield

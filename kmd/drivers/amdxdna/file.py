@@ -7,8 +7,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-import trio
-
 from accelemu.firmware.platform.xdna import Feature
 from accelemu.kmd.drivers.amdxdna.buffers import Buffer, DevBuffer, device_bytes
 from accelemu.kmd.drivers.amdxdna.context import HwContext
@@ -122,7 +120,7 @@ class AmdxdnaFile(DrmFile):
     # Closing.
 
     async def destroy_contexts(self, contexts: Sequence[HwContext]) -> None:
-        with trio.CancelScope(shield=True):
+        with self.kernel.sim.shielded():
             for context in contexts:
                 await context.drain()
             self.device.power.get()
