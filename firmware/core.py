@@ -49,7 +49,7 @@ class AddressSpace(Protocol):
     def write(self, address: int, data: bytes) -> None: ...
 
 
-@attrs.frozen
+@attrs.define
 class Job:
     """One command buffer, as a ring entry describes it."""
 

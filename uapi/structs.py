@@ -9,6 +9,7 @@ the call supplies the address for as long as the call lasts.
 """
 
 import functools
+import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -52,6 +53,11 @@ class Struct:
             else:
                 self.__setattr__(name, value)
 
+    @property
+    def fields(self) -> Any:
+        """As cffi data, which is quicker to use but takes only numbers for pointers."""
+        return self._cdata
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cdata, name)
 
@@ -67,6 +73,8 @@ class Struct:
             items = StructArray(value) if isinstance(value, list | tuple) else value
             setattr(self._cdata, name, (items.itemsize, len(items), 0))
             self.pointees[offset + 8] = items
+            if not len(items):
+                del self.pointees[offset + 8]
         else:
             self.pointees.pop(offset + 8 if kind == "obj_array" else offset, None)
             setattr(self._cdata, name, value)
@@ -114,14 +122,19 @@ class StructArray:
         return len(self.memory) // self.itemsize if self.itemsize else 0
 
 
+_STRUCTURES = Struct, StructArray
+_store_pointer = struct.Struct("<Q").pack_into
+
+
 def link(root: Pointee, place: Callable[[memoryview], int]) -> int:
     """Give `root` and all it points to an address from `place`, and fill in the pointers."""
-    if not isinstance(root, Struct | StructArray):
+    if not isinstance(root, _STRUCTURES):
         view = memoryview(root)  # type: ignore[arg-type, unused-ignore]
         return place(view.cast("B")) if view.nbytes else 0
+    memory = root.memory
     for offset, pointee in root.pointees.items():
-        root.memory[offset : offset + 8] = link(pointee, place).to_bytes(8, "little")
-    return place(root.memory)
+        _store_pointer(memory, offset, link(pointee, place))
+    return place(memory)
 
 
 @functools.cache

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from accelemu.firmware.control.thread import Thread
 
 _REGISTERS: int = abi.ACCELEMU_REGISTERS
+_BLOCK: int = abi.ACCELEMU_REG_BLOCK
+_BLOCKS: int = abi.ACCELEMU_REG_BLOCKS
 _ARG0: int = abi.ACCELEMU_REG_ARG0
 _NEAR_NULL = 1 << 20
 
@@ -101,10 +103,10 @@ class ControlContext:
     @staticmethod
     def first_registers(job: Job, block: int) -> list[int]:
         registers = [0] * _REGISTERS
-        registers[abi.ACCELEMU_REG_BLOCK] = block
-        registers[abi.ACCELEMU_REG_BLOCKS] = job.blocks
-        for number, arg in enumerate(job.args, _ARG0):
-            registers[number] = arg - 2**64 if arg >= 2**63 else arg
+        registers[_BLOCK], registers[_BLOCKS] = block, job.blocks
+        if job.args:
+            for number, arg in enumerate(job.args, _ARG0):
+                registers[number] = arg - 2**64 if arg >= 2**63 else arg
         return registers
 
     def retire(self, thread: str) -> None:

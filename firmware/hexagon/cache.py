@@ -29,7 +29,7 @@ class DataCache:
         self._memory = memory
         self._capacity = capacity
         self._blocks: deque[_Block] = deque()
-        self._held = 0
+        self.held = 0
         self.room = capacity
         """How much can be stored before dirty bytes have to leave."""
 
@@ -90,13 +90,13 @@ class DataCache:
 
     def _add(self, block: _Block) -> None:
         self._blocks.append(block)
-        self._held += block.region.size
+        self.held += block.region.size
         self.room -= block.region.size * block.dirty
-        while self._held > self._capacity or len(self._blocks) > _MAX_BLOCKS:
+        while self.held > self._capacity or len(self._blocks) > _MAX_BLOCKS:
             self._evict(self._blocks.popleft())
 
     def _evict(self, block: _Block) -> None:
-        self._held -= block.region.size
+        self.held -= block.region.size
         self.room += block.region.size * block.dirty
         if block.dirty and block.rows is not None:
             self._memory.write(block.region, block.rows)

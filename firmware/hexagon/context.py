@@ -9,6 +9,7 @@ from accelemu.firmware.core import AddressSpace, Fault, Job
 from accelemu.firmware.engines.memory import OFFSET_MASK, Port
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.hexagon.cache import DataCache
+from accelemu.firmware.hexagon.dma_queue import DmaQueue
 from accelemu.firmware.hexagon.hmx_queue import HmxQueue
 from accelemu.firmware.hexagon.thread import HvxThread
 from accelemu.firmware.hexagon.work_queue import WorkQueue
@@ -29,35 +30,44 @@ class HtpContext(ControlContext):
         self.core = core
         self.units = core.units
         self.cache = DataCache(self.memory, self.units.cache_config.bytes)
+        self.dma_queues: dict[DmaQueue, None] = {}
+        """Those that this batch has pushed to."""
         self.threads = [HvxThread(self, index) for index in range(len(self.units.hvx))]
         self.thread = self.threads[0]
         self.work_queue = WorkQueue(self)
         self.hmx_queue = HmxQueue(self)
 
     async def run_batch(self, program: list[Instruction], job: Job) -> None:
-        start = self.sim.now
-        acquisition = self.core.vtcm.begin_batch(self)
-        # Waiting for a rival's batch has a timeout of its own, and must not look like a hang.
-        await (self.work(acquisition) if self.core.vtcm.in_use else acquisition)
-        self.note_stall(self.thread.name, "lock", "VTCM", start)
+        vtcm = self.core.vtcm
+        if not vtcm.keep(self):
+            start, acquisition = self.sim.now, vtcm.acquire(self)
+            # Waiting for a rival's batch has a timeout of its own, and must not look like a hang.
+            await (self.work(acquisition) if vtcm.in_use else acquisition)
+            self.note_stall(self.thread.name, "lock", "VTCM", start)
         self.work_queue.awake = True
-        self.hmx_queue.push(Signal.WAKEUP)  # HMXQ-13
+        hmx, start = self.hmx_queue, self.sim.now
+        if not (bystander := hmx.is_bystander(program)):
+            hmx.push(Signal.WAKEUP)  # HMXQ-13
 
-        await super().run_batch(program, job)
+        await ControlContext.run_batch(self, program, job)
 
         self.thread.at = None  # What follows is the firmware's doing.
         if self.probe:
             for thread in self.threads:
                 thread.dma.report_unpopped(self.probe)
-        self.hmx_queue.push(Signal.SUSPEND)
-        await self.hmx_queue.flush()
         # Work that the job forgot to pop must not run on into another client's VTCM.
-        await self.hmx_queue.wait_idle()
-        for thread in self.threads:
-            if thread.dma.running:
-                await thread.dma.wait_idle()
-        await self.thread.flush_cache()  # CACHE-1
-        self.core.vtcm.end_batch()
+        if bystander:
+            await hmx.stand_by(start)
+        else:
+            hmx.push(Signal.SUSPEND)
+            await hmx.flush()
+            await hmx.wait_idle()
+        for queue in self.dma_queues:
+            await queue.wait_idle()
+        self.dma_queues.clear()
+        if self.probe or self.cache.held:
+            await self.thread.flush_cache()  # CACHE-1
+        vtcm.end_batch()
 
     def complete(self, operation: Operation, port: Port) -> None:
         if not self.unit.timing_only:

@@ -73,11 +73,6 @@ class DmaQueue:
         """Entries that have not been popped, finished or not."""
         return len(self._unpopped)
 
-    @property
-    def running(self) -> bool:
-        """Whether any transfer has yet to finish."""
-        return bool(self._unfinished)
-
     def push(self, copy: Copy, *, cached: bool = False) -> bool:
         """Start a transfer, past the data cache unless `cached`. False if the ring is full."""
         if not isinstance(copy, Copy):
@@ -107,6 +102,7 @@ class DmaQueue:
         self._unpopped.append(transfer)
         if not transfer.done:
             self._unfinished.append(transfer)
+            self._context.dma_queues[self] = None
             if not self._started:
                 self._started = True
                 self._context.spawn(self._engine, self._work)

@@ -8,6 +8,7 @@ completions are lost (HMXQ-4).
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.probe import JobProbe, Stamp, Ticket
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.engine import Origin
@@ -15,7 +16,7 @@ from accelemu.firmware.engines.operations import Operation, bind
 from accelemu.firmware.hexagon.units import for_hmx
 from accelemu.firmware.sim import WaitQueue
 from accelemu.uapi.clock import NS
-from accelemu.uapi.cmd.packets import Matmul, Signal
+from accelemu.uapi.cmd.packets import Call, Engine, HmxSignal, Matmul, Pop, Signal
 
 if TYPE_CHECKING:
     from accelemu.firmware.hexagon.context import HtpContext
@@ -23,25 +24,40 @@ if TYPE_CHECKING:
 HmxJob: TypeAlias = Matmul | Callable[[], Matmul]
 """A command, or a function that gives one when the worker gets to it (HMXQ-7)."""
 
+_INSIDE_A_FORK = "the HMX queue cannot be used inside a fork-join (WORKQ-6)"
+_NOOP, _WAKEUP, _SUSPEND, _KILL = Signal.NOOP, Signal.WAKEUP, Signal.SUSPEND, Signal.KILL
+
 
 def ring_size(capacity: int) -> int:
     """The power of two that a requested capacity becomes. One slot of it always stays free."""
     return 1 << max(capacity - 1, 0).bit_length()
 
 
+def _reaches_hmx(block: list[Instruction]) -> bool:
+    for at in block:
+        if at.engine == Engine.HMX or isinstance(at.packet, Call | HmxSignal):
+            return True
+        if isinstance(at.packet, Pop) and (at.packet.engine == Engine.HMX or at.operands.registers):
+            return True
+        if at.body + at.orelse and _reaches_hmx(at.body + at.orelse):
+            return True
+    return False
+
+
 class _Entry:
     __slots__ = ("done", "issued", "item", "origin", "stamp", "ticket", "where")
+
+    item: HmxJob | Signal
+    done: bool
+
+    # Only for a job.
+    issued: int
+    origin: Origin
+    where: object
 
     # Only for the checker.
     ticket: Ticket
     stamp: Stamp
-
-    def __init__(self, item: HmxJob | Signal, origin: Origin, issued: int, where: object) -> None:
-        self.issued = issued
-        self.item = item
-        self.origin = origin
-        self.where = where
-        self.done = False
 
 
 class HmxQueue:
@@ -50,6 +66,11 @@ class HmxQueue:
         self._config = context.units.hmx_config
         self._lock = context.core.hmx_lock
         self.capacity = ring_size(self._config.queue_capacity)
+        self._wake = round(self._config.wake_ns * NS)
+        self._locking = round(self._config.lock_ns * NS)
+        self._program: list[Instruction] | None = None
+        self._used = False
+        """Whether that program, the latest, can reach the queue."""
         self._ring: dict[int, _Entry] = {}
         self._write = self._read = self._pop = 0
         self._pushed = WaitQueue(context.sim)
@@ -79,22 +100,25 @@ class HmxQueue:
 
     def push(self, item: HmxJob | Signal) -> bool:
         """Queue a job or a signal. Never blocks: with the ring full it returns False."""
-        context = self._context
-        self._check_producer()
-        if self.depth == self.capacity - 1:
+        context, following = self._context, (self._write + 1) % self.capacity
+        if context.work_queue.forked:
+            raise Fault(_INSIDE_A_FORK)
+        if following == self._read:
             context.take_while_step()  # Retrying without a wait in between would never end.
             if context.probe and context.thread.at:
                 why = f"the HMX queue is full, with {self.depth} unfinished entries (HMXQ-3)"
                 context.probe.refused(context.thread, item, why)
             return False
-        issued = next(context.memory.issue_order)
-        entry = _Entry(item, context.thread.origin(), issued, context.thread.at)
+        entry = self._ring[self._write] = _Entry()
+        entry.item, entry.done = item, False
+        if item.__class__ is not Signal:
+            entry.issued = next(context.memory.issue_order)
+            entry.origin, entry.where = context.thread.origin(), context.thread.at
         if context.probe:
             context.probe.accepted(item)
             entry.ticket = context.thread.at and context.probe.issue(context.thread)
-        self._ring[self._write] = entry
-        self._write = (self._write + 1) % self.capacity
-        if self.empty:
+        self._write = following
+        if following == self._pop:
             context.report(
                 "lost-completion",
                 f"{self.capacity} pushes without a pop make the HMX queue look empty (HMXQ-4)",
@@ -108,10 +132,12 @@ class HmxQueue:
 
     async def pop_one(self) -> HmxJob | Signal | None:
         """Wait for the oldest entry and return it, or None at once if there is none."""
-        self._check_producer()
-        if self.empty:
+        context = self._context
+        if context.work_queue.forked:
+            raise Fault(_INSIDE_A_FORK)
+        if self._pop == self._write:
             return None
-        entry, context = self._ring[self._pop], self._context
+        entry = self._ring[self._pop]
         if not entry.done:
             start = context.sim.now
             while not entry.done:
@@ -139,27 +165,47 @@ class HmxQueue:
         while self.depth:
             await self._finished.wait(self)
 
-    def _check_producer(self) -> None:
-        if self._context.work_queue.forked:
-            raise Fault("the HMX queue cannot be used inside a fork-join (WORKQ-6)")
+    def is_bystander(self, program: list[Instruction]) -> bool:
+        """Whether the worker sleeps, and a batch of `program` would send it nothing of its own."""
+        if program is not self._program:
+            self._program, self._used = program, _reaches_hmx(program)
+        at_rest = self._pop == self._read == self._write and not self._exited
+        return at_rest and not (self._used or self._config.poll_ns)
+
+    async def stand_by(self, start: int) -> None:
+        """End a batch that began at `start`, as if its WAKEUP and SUSPEND had been pushed.
+
+        With nothing between them they only take time, and waking the worker for that would add a
+        fifth to the cost of a small job.
+        """
+        context, now = self._context, self._context.sim.now
+        locked = start + self._wake + self._locking
+        await context.sim.sleep(locked - now if now < locked else self._wake)
+        context.note_stall(context.thread.name, "pop", context.units.hmx.name, now)
 
     async def _work(self) -> None:
-        sim, config = self._context.sim, self._config
-        wake, poll = round(config.wake_ns * NS), round(config.poll_ns * NS)
+        context, lock, wake = self._context, self._lock, self._wake
+        sim, poll, killed = context.sim, round(self._config.poll_ns * NS), False
         await sim.sleep(wake)
-        killed = False
-        while self.depth or not killed:
-            if not self.depth:
-                if not (poll and await self._pushed.wait(None, sim.now + poll)) and not self.depth:
+        while self._read != self._write or not killed:
+            if self._read == self._write:
+                if not poll or not (await self._pushed.wait(None, sim.now + poll) or self.depth):
                     await self._pushed.wait(None, latency=wake)
                 continue
             entry = self._ring[self._read]
-            if entry.item is Signal.SUSPEND:
-                self._lock.release(self._context)
-            elif entry.item is Signal.KILL:
+            item = entry.item
+            if item is _SUSPEND:
+                lock.release(context)
+            elif item is _KILL:
                 killed = True
-            elif entry.item is not Signal.NOOP:
-                await self._run(entry)
+            elif item is not _NOOP:
+                if lock.owner is not context:
+                    start = sim.now
+                    await lock.acquire(context)
+                    await sim.sleep(self._locking)
+                    context.note_stall(context.units.hmx.name, "lock", "HMX", start)
+                if item is not _WAKEUP:
+                    await self._run(entry)
             entry.done, entry.stamp = True, self._stamp
             self._read = (self._read + 1) % self.capacity
             self._finished.wake_all()
@@ -175,13 +221,6 @@ class HmxQueue:
 
     async def _run(self, entry: _Entry) -> None:
         context, item = self._context, entry.item
-        if not self.locked:
-            start = context.sim.now
-            await self._lock.acquire(context)
-            await context.sim.sleep(round(self._config.lock_ns * NS))
-            context.note_stall(context.units.hmx.name, "lock", "HMX", start)
-        if item is Signal.WAKEUP:
-            return
         try:
             command = context.call_user(item) if callable(item) else item
             operation = bind(for_hmx(command), context.memory)

@@ -17,6 +17,7 @@ class Vtcm:
         self._config = config
         self._line: deque[object] = deque()
         self._released = WaitQueue(sim)
+        self._idle_time = round(config.idle_release_ms * MS)
         self._idle = Timer(sim, self._release)
 
     def __str__(self) -> str:
@@ -27,11 +28,14 @@ class Vtcm:
         """Whether a batch is running, or about to."""
         return bool(self._line) or (self.holder is not None and not self._idle.pending)
 
-    async def begin_batch(self, client: object) -> None:
-        """Return once `client` holds VTCM. Unless it still did, the contents are undefined."""
+    def keep(self, client: object) -> bool:
+        """Whether `client` still holds VTCM from its last batch. If so, it goes on holding it."""
         if self.holder is client:
             self._idle.cancel()
-            return
+        return self.holder is client
+
+    async def acquire(self, client: object) -> None:
+        """Return once `client` holds VTCM, whose contents are then undefined."""
         if self._idle.pending:
             self._release()
         timeout = round(self._config.acquire_timeout_ms * MS)
@@ -54,7 +58,7 @@ class Vtcm:
         if self._line:
             self._release()
         else:
-            self._idle.start(round(self._config.idle_release_ms * MS))
+            self._idle.start(self._idle_time)
 
     def abandon(self, client: object) -> None:
         if self.holder is client:

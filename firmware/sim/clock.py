@@ -51,21 +51,25 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
     def advance(self, now: int) -> None:
         """Show Trio and every simulator the time that one of them has reached."""
         self.now = now
-        self._seconds = max(self._seconds, now / SEC)
+        if (seconds := now / SEC) > self._seconds:
+            self._seconds = seconds
         for timeline in self.timelines:
             timeline.now = now
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
-        limit = math.inf if deadline * SEC == math.inf else round(max(deadline, 0) * SEC)
+        limit = deadline * SEC
+        if limit != math.inf:
+            limit = round(limit) if limit > 0 else 0
         self.deadline, self.admitted = limit, None
         first, when, horizon = None, limit, limit
         for timeline in self.timelines:
-            self.now = max(self.now, timeline.now)
+            if timeline.now > self.now:
+                self.now = timeline.now
             due = timeline.next_event()
             if due < when:
-                first, when, horizon = timeline, due, min(horizon, when + 1)
-            else:
-                horizon = min(horizon, due + 1)
+                first, when, due = timeline, due, when
+            if due < horizon:
+                horizon = due + 1
         if first is not None:
             first.resume(horizon)
         elif limit != math.inf:

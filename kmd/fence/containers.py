@@ -20,18 +20,18 @@ class _Container(Fence):
     __slots__ = ("_waiting",)
 
     def __init__(self, timeline: Timeline, seqno: int, members: Sequence[Fence | None]) -> None:
-        super().__init__(timeline, seqno)
-        trace = timeline.domain.trace
+        Fence.__init__(self, timeline, seqno)
+        trace, callback = timeline.domain.trace, self._member_signaled
         if trace.probe:
-            self.mark = trace.probe.mark(member.mark for member in members if member)
+            self.mark = trace.probe.mark([member.mark for member in members if member])
         self._waiting = 0
         for member in members:
             if member is None:
                 continue
             if trace.on:
                 trace.emit(FenceMember(self.context, seqno, member.context, member.seqno))
-            if not member.signaled and self._member_signaled not in member.callbacks:
-                member.add_callback(self._member_signaled)
+            if not member.signaled and callback not in member.callbacks:
+                member.callbacks[callback] = None
                 self._waiting += 1
 
     def _member_signaled(self, member: Fence) -> None:
@@ -87,7 +87,7 @@ class FenceChain(_Container):
         else:
             timeline = fence.timeline.domain.timeline("dma_fence_chain", "unbound")
             seqno = max(seqno, prev.seqno) if isinstance(prev, FenceChain) else seqno
-        super().__init__(timeline, seqno, (fence, prev))
+        _Container.__init__(self, timeline, seqno, (fence, prev))
         self.fence = fence
         self._prev = prev
         self._index: _Index = index or _Index()
@@ -160,7 +160,8 @@ class _Index:
         return self._links[-1] is link
 
     def append(self, link: FenceChain) -> None:
-        self._trim()
+        if len(self._links) % 16 == 0:
+            self._trim()
         self._links.append(link)
 
     def oldest_above(self, point: int, newest: FenceChain) -> FenceChain:

@@ -28,7 +28,7 @@ def noop_job() -> Iterator[Result]:
     with BlockingMachine() as machine:
         device = machine.open_device()
         seconds = cpu_seconds(lambda: device.noop(_JOBS), repeats=5)
-    yield in_simpy_events("a pipelined no-op job", seconds / _JOBS, 250)
+    yield in_simpy_events("a pipelined no-op job", seconds / _JOBS, 120)
 
 
 @benchmark
@@ -59,7 +59,7 @@ def tile_command() -> Iterator[Result]:
         return min(times) / commands
 
     with BlockingMachine(timing_only=True) as machine:
-        yield in_simpy_events("a timing-only tile command", machine.run(measure), 40)
+        yield in_simpy_events("a timing-only tile command", machine.run(measure), 25)
 
 
 @benchmark
@@ -70,7 +70,7 @@ def matmul_values() -> Iterator[Result]:
         device = machine.open_device()
         ours, numpys = cpu_seconds(lambda: device.matmul(a, b)), cpu_seconds(lambda: a @ b)
     what, detail = "a 2048-cubed fp16 matmul", f"{ours * 1e3:.0f} ms / {numpys * 1e3:.0f} ms"
-    yield Result(what, ours / numpys, 5, "x numpy's float32 product", detail)
+    yield Result(what, ours / numpys, 3.5, "x numpy's float32 product", detail)
     yield Result(f"{what}, peak memory", peak_mib(), 500, "MiB")
 
 

@@ -234,17 +234,21 @@ class NativeDevice(Device):
             return  # Another task is at it, and goes on until nothing more can be submitted.
         self._submitting = True
         try:
-            await self._submit_all()
+            while self.holding and (stream := self._first_ready()):
+                await stream.submit_next()
         except trio.Cancelled:
+            self._submitting = False
             with trio.CancelScope(shield=True):  # Other tasks' jobs may be counting on this one.
-                await self._submit_all()
+                await self.submit_ready()
             raise
         finally:
             self._submitting = False
 
-    async def _submit_all(self) -> None:
-        while ready := [stream for stream in self.holding if stream.ready]:
-            await ready[0].submit_next()
+    def _first_ready(self) -> Stream | None:
+        for stream in self.holding:
+            if stream.ready:
+                return stream
+        return None
 
     async def compute(
         self,

@@ -6,7 +6,6 @@ back here, with the jobs behind it, until that signal has gone in.
 """
 
 import errno
-import operator
 from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, SupportsBytes
@@ -16,9 +15,11 @@ import numpy as np
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.probe import Line, user_line
 from accelemu.uapi.structs import Struct, abi, ffi
+from accelemu.uapi.syscalls import drm_ioctl
 from accelemu.uapi.trace.runtime import Launch
 from accelemu.umd.errors import JobError
 from accelemu.umd.native.buffer import Buffer
+from accelemu.umd.native.submission import Submission
 from accelemu.umd.native.timeline import Point, Timeline
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 4096
 """A launch beyond this many unfinished jobs first waits for half of them."""
 
+_SUBMIT: int = abi.DRM_IOCTL_ACCELEMU_GROUP_SUBMIT
 _READ: int = abi.DRM_ACCELEMU_BO_ACCESS_READ
 _WRITE: int = abi.DRM_ACCELEMU_BO_ACCESS_WRITE
 
@@ -36,8 +38,9 @@ class Event(Point):
 
     __slots__ = ("_buffers", "job", "name", "stream")
 
-    def __init__(self, stream: "Stream", value: int, name: str, buffers: list[Buffer]) -> None:
-        super().__init__(stream.timeline, value)
+    def __init__(self, stream: "Stream", value: int, name: str, buffers: Sequence[Buffer]) -> None:
+        self.timeline = stream.timeline
+        self.value = value
         self.stream = stream
         self.name = name
         self.job: int | None = None
@@ -67,9 +70,14 @@ class Event(Point):
 
 class _Held(NamedTuple):
     event: Event
-    submit: Struct
+    program: int
+    size: int
+    blocks: int
+    args: Sequence[int]
+    accesses: Sequence[Struct]
     waits: Sequence[Point]
     signals: Sequence[Point]
+    """Besides the event."""
     requested: int
     source: tuple[bytes, Line | None] | None
     """For the checker: its code, and the line that launched it."""
@@ -84,6 +92,7 @@ class Stream:
         self.finished = 0
         """How many of its jobs are known to have ended."""
         self._group = group
+        self._submission = Submission(group, timeline)
         self._held: deque[_Held] = deque()
         self._last: Event | None = None
         self._succeeded = 0
@@ -109,8 +118,16 @@ class Stream:
         """
         device, clock = self.device, self.device.process.clock
         code = bytes(commands)
-        buffers = [arg for arg in args if isinstance(arg, Buffer)]
-        self._check_launch(args, [*buffers, *reads, *writes], [*wait, *signal], blocks)
+        if not self._group:
+            raise InputError("the stream has been closed")
+        if not 1 <= blocks < 2**32:
+            raise InputError(f"blocks must be from 1 to 2**32 - 1, not {blocks}")
+        buffers, words = self._arguments(args) if args else ((), ())
+        accesses = self._accesses(reads, writes) if reads or writes else ()
+        if wait or signal:
+            wait, signal = tuple(wait), tuple(signal)
+            if any(point.timeline.device is not device for point in wait + signal):
+                raise InputError("an event or a timeline belongs to another open device")
         await clock.gate()
         requested = clock.now
         if self.timeline.submitted - self.finished >= MAX_IN_FLIGHT:
@@ -121,26 +138,12 @@ class Stream:
         program = device.programs.get(code) or await device.load(code)
         if self._failure is not None:
             raise self._failure
-        submit = abi.drm_accelemu_queue_submit(
-            stream_addr=program.address, stream_size=len(code), blocks=blocks
-        )
-        if args:
-            submit.arg_count = len(args)
-            submit.args = [
-                arg.address if isinstance(arg, Buffer) else operator.index(arg) % 2**64
-                for arg in args
-            ]
-        if reads or writes:
-            submit.bos = [
-                abi.drm_accelemu_bo_access(handle=buffer.handle, flags=flags)
-                for group, flags in ((reads, _READ), (writes, _WRITE))
-                for buffer in group
-            ]
         event = self._last = Event(self, self._last.value + 1 if self._last else 1, name, buffers)
         for buffer in (program, *buffers, *reads, *writes):
             buffer.note_use(event)
         source = (code, user_line()) if device.process.trace.probe else None
-        self._held.append(_Held(event, submit, tuple(wait), (event, *signal), requested, source))
+        job = event, program.address, len(code), blocks, words, accesses
+        self._held.append(tuple.__new__(_Held, (*job, wait, signal, requested, source)))
         device.holding[self] = None
         await device.submit_ready()
         return event
@@ -199,27 +202,24 @@ class Stream:
 
     async def submit_next(self) -> None:
         device = self.device
-        event, submit, waits, signals, requested, source = self._held[0]
-        syncs = [point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals]
-        for point in waits:
-            # An event that is known to have ended needs no wait, and may have no syncobj left.
-            if not (isinstance(point, Event) and point.value <= point.stream.finished):
-                syncs.append(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_WAIT))
-        submit.syncs = syncs
+        held = self._held[0]
+        event, address, size, blocks, args, accesses, waits, signals, requested, source = held
+        syncs = _sync_ops(waits, signals) if waits or signals else ()
+        submission, process = self._submission, device.process
+        submission.fill(event.value, address, size, blocks, args, syncs, accesses)
         try:
-            request = abi.DRM_IOCTL_ACCELEMU_GROUP_SUBMIT
-            await device.ioctl(request, group_handle=self._group, queue_submits=[submit])
+            await drm_ioctl(process, device.fd, _SUBMIT, submission.request)
         except OSError as error:
-            await self._refused(error, signals)
+            await self._refused(error, (event, *signals))
         else:
-            event.job = submit.job_id
-            if source and (probe := device.process.trace.probe):
-                probe.launch(submit.job_id, event.name, *source)
-            if device.process.trace.on:
-                launch = Launch(device.process.pid, submit.job_id, event.name, requested)
-                device.process.trace.emit(launch)
-        for point in signals:
-            point.timeline.submitted = max(point.timeline.submitted, point.value)
+            event.job = submission.fields.job_id
+            if source and (probe := process.trace.probe):
+                probe.launch(event.job, event.name, *source)
+            if process.trace.on:
+                process.trace.emit(Launch(process.pid, event.job, event.name, requested))
+        for point in (event, *signals):
+            if point.value > point.timeline.submitted:
+                point.timeline.submitted = point.value
         self._held.popleft()
         if not self._held:
             del device.holding[self]
@@ -254,23 +254,41 @@ class Stream:
     def _fail(self, message: str, first_failed: int) -> None:
         self._failure, self._first_failed = JobError(message), first_failed
 
-    def _check_launch(
-        self, args: Sequence[Buffer | int], buffers: list[Buffer], points: list[Point], blocks: int
-    ) -> None:
-        if not self._group:
-            raise InputError("the stream has been closed")
+    def _arguments(self, args: Sequence[Buffer | int]) -> tuple[list[Buffer], list[int]]:
+        """The buffers among them, and each as the word that the job will see."""
         if len(args) > abi.DRM_ACCELEMU_MAX_ARGS:
             raise InputError(f"a launch takes {abi.DRM_ACCELEMU_MAX_ARGS} arguments at most")
-        if not 1 <= blocks < 2**32:
-            raise InputError(f"blocks must be from 1 to 2**32 - 1, not {blocks}")
+        buffers, words = [], []
         for arg in args:
-            if not isinstance(arg, Buffer | int | np.integer):
+            if isinstance(arg, Buffer):
+                buffers.append(self._ours(arg))
+                words.append(arg.address)
+            elif isinstance(arg, int | np.integer):
+                words.append(int(arg) % 2**64)
+            else:
                 raise InputError(
                     f"a launch argument is a Buffer or an integer, not {type(arg).__name__}; "
                     "`device.upload` makes a Buffer of an array"
                 )
-        for buffer in buffers:
-            if self.device.buffers.get(buffer.handle) is not buffer:
-                raise InputError("a buffer has been freed, or belongs to another open device")
-        if any(point.timeline.device is not self.device for point in points):
-            raise InputError("an event or a timeline belongs to another open device")
+        return buffers, words
+
+    def _accesses(self, reads: Sequence[Buffer], writes: Sequence[Buffer]) -> list[Struct]:
+        return [
+            abi.drm_accelemu_bo_access(handle=self._ours(buffer).handle, flags=flags)
+            for group, flags in ((reads, _READ), (writes, _WRITE))
+            for buffer in group
+        ]
+
+    def _ours(self, buffer: Buffer) -> Buffer:
+        if self.device.buffers.get(buffer.handle) is not buffer:
+            raise InputError("a buffer has been freed, or belongs to another open device")
+        return buffer
+
+
+def _sync_ops(waits: Sequence[Point], signals: Sequence[Point]) -> list[Struct]:
+    ops = [point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_SIGNAL) for point in signals]
+    for point in waits:
+        # An event that is known to have ended needs no wait, and may have no syncobj left.
+        if not (isinstance(point, Event) and point.value <= point.stream.finished):
+            ops.append(point.sync_op(abi.DRM_ACCELEMU_SYNC_OP_WAIT))
+    return ops

@@ -103,7 +103,7 @@ def _make_job(queue: Queue, submit: Any) -> QueueJob:
         raise OSError(errno.EINVAL, f"a stream of {size} bytes at {address:#x} is misaligned")
     if count > _MAX_ARGS:
         raise OSError(errno.EINVAL, f"the limit is {_MAX_ARGS} launch arguments, not {count}")
-    arguments = ffi.unpack(submit.args, count)
+    arguments = ffi.unpack(submit.args, count) if count else ()
     return QueueJob(queue, (address, size, submit.blocks, count, queue.context, arguments))
 
 

@@ -48,7 +48,7 @@ class Syncs:
                 raise OSError(errno.EINVAL, f"nothing signals {syncobj.describe(point)}")
         for syncobj, point in self.signals:
             newest = promised.get(syncobj, syncobj.query(last_submitted=True))
-            promised[syncobj] = point and max(point, newest)
+            promised[syncobj] = newest if 0 < point < newest else point
 
     def __bool__(self) -> bool:
         return bool(self.waits or self.signals)

@@ -260,3 +260,20 @@ async def test_retrying_a_push_with_no_wait_runs_into_the_step_budget(run_op):
 
     with pytest.raises(JobError, match="step budget"):
         await run_op(op)
+
+
+@pytest.mark.parametrize("work", [0, 1e-6, 20e-6])
+async def test_a_batch_without_matrix_work_pays_for_its_signals_all_the_same(machine, stream, work):
+    """HMXQ-13, for a program that cannot reach the queue and for one that merely does not."""
+    times = []
+    for could_reach in (False, True):
+        cb = HexagonBuilder()
+        cb.delay(work)
+        if could_reach:
+            with cb.when(cb.arg(0)):
+                cb.hmx_flush()
+        await stream.run(cb, 0)
+        start = machine.now
+        await stream.run(cb, 0)
+        times.append(machine.now - start)
+    assert times[0] == times[1]
