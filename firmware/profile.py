@@ -4,6 +4,7 @@ The reader knows no device. Each part of the model declares its own table as a `
 figures as typed attributes, so a key that no part reads is an error rather than silently ignored.
 """
 
+import json
 import math
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -64,6 +65,11 @@ class Profile:
     origin: str
     """How messages refer to it: its file, or its name if it is built in."""
 
+    @property
+    def calibrated(self) -> bool:
+        """Whether any figure was chosen to make whole runs meet measured ones."""
+        return any(each.status == "fitted" for each in self.figures.values())
+
     def section(self, cls: type[S]) -> S:
         """The table that `cls` describes, checked."""
         values = {}
@@ -99,6 +105,23 @@ class Profile:
 
     def as_dict(self) -> dict[str, Any]:
         return attrs.asdict(self, filter=lambda field, _: field.name != "origin")
+
+    def as_toml(self) -> str:
+        """A file that needs no base."""
+
+        def pair(key: str, value: Value) -> str:
+            return f"{key} = {json.dumps(value, ensure_ascii=False)}"
+
+        lines, current = [pair("format", FORMAT_VERSION)], None
+        lines += [pair(key, getattr(self, key)) for key in ("name", "family", "description")]
+        for key, each in self.figures.items():
+            table, _, name = key.rpartition(".")
+            if table != current:
+                current = table
+                lines.append(f"\n[{table}]")
+            parts = (pair(part, value) for part, value in attrs.asdict(each).items() if value != "")
+            lines.append(f"{name} = {{ {', '.join(parts)} }}")
+        return "\n".join(lines) + "\n"
 
     def _checked(self, key: str, field: "attrs.Attribute[Any]") -> Value:
         value = self.figures[key].value

@@ -23,6 +23,7 @@ COMMANDS = {
     "xclbin": "Package an XDNA program for XRT.",
     "explore": "Search schedules and faults for a run of a script that fails.",
     "sweep": "Run a workload over a grid of figures, parameters, policies and seeds.",
+    "calibrate": "Compare the model's times with measured ones, or fit a profile to yours.",
     "conform": "Hold a driver to Linux's behaviour.",
     "bench": "Measure the emulator's own speed and memory against its targets.",
 }

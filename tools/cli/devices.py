@@ -2,12 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
 
-import attrs
 import click
 
-from accelemu.firmware.profile import FORMAT_VERSION, STATUSES, Profile, Value, builtin_profiles
+from accelemu.firmware.profile import STATUSES, Profile, Value, builtin_profiles
 from accelemu.tools.cli.options import echo_json, json_option, set_option
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.text import table
@@ -30,7 +28,7 @@ def command(name: str | None, as_toml: bool, overrides: dict[str, Value], as_jso
     if as_json:
         echo_json(profile.as_dict())
     elif as_toml:
-        click.echo("\n".join(_toml_lines(profile)))
+        click.echo(profile.as_toml(), nl=False)
     else:
         rows = [
             (key, json.dumps(f.value), f.status, f.source) for key, f in profile.figures.items()
@@ -48,20 +46,3 @@ def _list(profiles: list[Profile], as_json: bool) -> None:
         echo_json({"devices": [dict(zip(columns, row, strict=True)) for row in rows]})
     else:
         click.echo(table(columns, rows))
-
-
-def _toml_lines(profile: Profile) -> Iterator[str]:
-    def quote(value: Value) -> str:
-        return json.dumps(value, ensure_ascii=False)
-
-    yield f"format = {FORMAT_VERSION}"
-    for key in ("name", "family", "description"):
-        yield f"{key} = {quote(getattr(profile, key))}"
-    current = None
-    for key, figure in profile.figures.items():
-        heading, _, name = key.rpartition(".")
-        if heading != current:
-            current = heading
-            yield f"\n[{heading}]"
-        parts = (f"{part} = {quote(v)}" for part, v in attrs.asdict(figure).items() if v != "")
-        yield f"{name} = {{ {', '.join(parts)} }}"

@@ -94,6 +94,8 @@ def command(
     _check_paths(sources, outputs, {"--trace": trace, "--csv": csv}, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
+    uncalibrated = [profile.name for profile in profiles if not profile.calibrated]
+    heading |= {"calibrated": not uncalibrated}
     arrays = {name: load_array(name, Path(path)) for name, path in inputs.items()}
     experiment = Experiment(
         target, tuple(profiles), parameters, seed, timing_only, check, faults, policy, arrays
@@ -122,8 +124,12 @@ def command(
         options.echo_json(heading | report.as_document(activity, outcome))
     else:
         title = f"{target} on {', '.join(profile.name for profile in profiles)}"
+        title += " (timing only)" * timing_only
+        if uncalibrated:
+            names = ", ".join(dict.fromkeys(uncalibrated))
+            title += f"\nuncalibrated: the times of {names} are fitted to no measurement"
         width = min(shutil.get_terminal_size((100, 24)).columns, 160)
-        click.echo(report.as_text(title + " (timing only)" * timing_only, activity, outcome, width))
+        click.echo(report.as_text(title, activity, outcome, width))
     if csv is not None:
         if outcome.table is None:
             raise InputError(f"--csv {csv}: {target} makes no table")
