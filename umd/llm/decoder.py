@@ -89,7 +89,7 @@ class Decoder:
     def check_room(self, *, timing_only: bool) -> None:
         """Refuse a model that is too large, before any of it is fetched or compiled."""
         device, needed = self.device, self.weight_bytes + self.cache_bytes
-        limits = []
+        limits: list[tuple[int, int | None, str]] = []
         if isinstance(device, NativeDevice):
             limits.append((needed, device.addresses.size, f"a client of {device.name} can map"))
         if not timing_only:

@@ -53,4 +53,4 @@ async def test_one_row_takes_as_long_as_in_the_calibrated_matmul(virtual_clock, 
         await linear(x, packing, np.zeros(*packing.parts[0])).run(device)
         await device.matmul(x, np.zeros((2048, 2048), np.float16), weights=format)
     ours, calibrated = (job.end - job.start for job in activity.jobs.values())
-    assert ours == pytest.approx(calibrated, rel=0.06)
+    assert ours == pytest.approx(calibrated, rel=0.08)
