@@ -211,3 +211,26 @@ def test_a_machine_needs_the_virtual_clock():
 
     with pytest.raises(RuntimeError, match="VirtualClock"):
         trio.run(main)
+
+
+def test_tasks_pass_the_gate_in_one_order_though_one_of_them_need_not_stop():
+    async def main(sim):
+        order, go = [], trio.Event()
+
+        async def follower(name):
+            await go.wait()
+            await sim.gate()
+            order.append(name)
+
+        async with trio.open_nursery() as nursery:
+            for name in "abcd":
+                nursery.start_soon(follower, name)
+            await sim.sleep(US)
+            go.set()
+            await trio.lowlevel.checkpoint()
+            await sim.gate()
+            order.append("woken by the machine")
+        return tuple(order)
+
+    (order,) = {simulate(main) for _ in range(20)}
+    assert order[0] == "woken by the machine"

@@ -15,13 +15,15 @@ import sys
 import time
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 from unittest import mock
 
 import attrs
 
 from accelemu.tools.cli import BLAS_THREADS
 from accelemu.uapi.errors import InputError
+
+T = TypeVar("T")
 
 
 @attrs.frozen
@@ -63,11 +65,15 @@ def find_benchmarks() -> dict[str, Benchmark]:
 
 
 def run_isolated(function: Benchmark) -> list[Result]:
+    return in_new_process(functools.partial(_collect, function))
+
+
+def in_new_process(function: Callable[[], T]) -> T:
     with (
         mock.patch.dict(os.environ, dict.fromkeys(BLAS_THREADS, "1")),
         concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
     ):
-        return pool.submit(_collect, function).result()
+        return pool.submit(function).result()
 
 
 def _collect(function: Benchmark) -> list[Result]:

@@ -15,6 +15,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+import trio
 
 from accelemu.firmware.profile import Profile
 from accelemu.tools.machine import Machine, open_machine
@@ -145,6 +146,8 @@ def _cpu_limit(seconds: float | None) -> Iterator[None]:
     watcher.start()
     try:
         yield
+    except trio.TrioInternalError as error:  # It struck in Trio's own loop.
+        raise error.__cause__ if isinstance(error.__cause__, OutOfTime) else error from None
     finally:
         done.set()
         watcher.join()
