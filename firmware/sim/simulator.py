@@ -3,7 +3,8 @@
 Model tasks are Trio tasks, but a trip through Trio's run loop costs as much as the rest of an
 event. So at its first wait a model task detaches its coroutine, through Trio's public interface for
 other runners, and from then on the simulator steps it from the clock's idle hook. It reattaches to
-run a user's code, and to end.
+run a user's code, and to end. Ctrl-C may strike in a task's own code, but is put off during the
+hand-off, where it would lose the task that was to run next.
 
 A user's ("foreign") task may wake other tasks or set deadlines at any time. So the hand-off stops
 when it wakes one, and the clock resumes the heap once it has parked and Trio is idle. Its place
@@ -24,6 +25,8 @@ import trio
 from trio.lowlevel import (
     Abort,
     current_task,
+    disable_ki_protection,
+    enable_ki_protection,
     reattach_detached_coroutine_object,
     reschedule,
     temporarily_detach_coroutine_object,
@@ -174,6 +177,7 @@ class Simulator:
         task.seq = self._seq = seq = self._seq + 1
         heappush(self._heap, (self.now + delay, self._random_bits(_RANK_BITS) + 1, seq, task))
 
+    @enable_ki_protection
     @types.coroutine
     def park(self, task: Task, when: int | None) -> Generator[Any, Any, None]:
         """Block the calling `task` until `when`, or until it is woken."""
@@ -239,6 +243,7 @@ class Simulator:
         self._fail(callers, error)
         return True
 
+    @enable_ki_protection
     def close(self) -> None:
         self._closed = True
         self.trace.close()
@@ -248,7 +253,7 @@ class Simulator:
         self._nursery.cancel_scope.cancel()
         self._horizon, self._clock.admitted = 0, None
         for task in list(self._tasks.values()):
-            if task.parked and task.trio_task is not None:
+            if (task.parked or task.detached) and task.trio_task is not None:
                 error = trio.ClosedResourceError("the machine has been shut down")
                 task.raise_cancel = task.raise_cancel or functools.partial(_raise, error)
                 task.killed = task.scope is not None
@@ -350,6 +355,7 @@ class Simulator:
             if task.scope is None:
                 del self._tasks[task.trio_task]
 
+    @enable_ki_protection
     async def _attach(self, task: Task) -> None:
         """Give the calling task back to Trio, which ends the hand-off."""
         if task.detached:
@@ -378,7 +384,7 @@ class Simulator:
         task.raise_cancel = raise_error
         self._schedule(task, self.now)
 
-    @trio.lowlevel.disable_ki_protection
+    @disable_ki_protection
     async def _run(self, task: Task) -> None:
         body, task.body = task.body, None
         assert body is not None

@@ -1,4 +1,6 @@
 import math
+import signal
+import sys
 import time
 
 import pytest
@@ -234,3 +236,44 @@ def test_tasks_pass_the_gate_in_one_order_though_one_of_them_need_not_stop():
 
     (order,) = {simulate(main) for _ in range(20)}
     assert order[0] == "woken by the machine"
+
+
+def test_ctrl_c_ends_a_run_wherever_it_strikes():
+    class Watchful(VirtualClock):
+        idle = 0
+
+        def deadline_to_sleep_time(self, deadline):
+            self.idle += super().deadline_to_sleep_time(deadline) == math.inf
+            assert self.idle < 5, "the run would sleep for ever"
+            return 0
+
+    async def main(calls):
+        def count(frame, event, _):
+            # Python looks for signals as a function starts, and after a call into C.
+            nonlocal calls
+            if event in ("call", "c_return") and frame.f_code.co_filename.endswith("simulator.py"):
+                calls -= 1
+                if calls == 0:
+                    signal.raise_signal(signal.SIGINT)
+
+        async def work(steps):
+            for _ in range(steps):
+                await sim.sleep(10)
+
+        async with open_simulator() as sim:
+            for steps in (2, 1000, 1000):
+                sim.spawn("worker", work, steps)
+            sim.call_later(15, lambda: None)
+            sys.setprofile(count)
+            await sim.sleep(30)
+            await sim.sleep(9000)
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        for calls in range(1, 120):
+            with pytest.raises(KeyboardInterrupt):
+                trio.run(main, calls, clock=Watchful())
+            sys.setprofile(None)
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, handler)
