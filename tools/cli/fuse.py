@@ -9,7 +9,7 @@ import click
 
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.fuse import report
 from accelemu.tools.fuse.assumptions import MODES
 from accelemu.tools.fuse.comparison import Bench, Comparison
@@ -27,15 +27,25 @@ from accelemu.umd import JobError
 from accelemu.umd.fusion.policies import POLICIES
 
 
+def _task_keys() -> dict[str, list[str]]:
+    return {name: list(parameters_of(make)) for name, make in BUILT_IN.items()}
+
+
 class _FuseCommand(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Tasks, which all take name= too"):
-            rows = [(name, " ".join(parameters_of(make))) for name, make in BUILT_IN.items()]
+            rows = [(name, " ".join(keys)) for name, keys in _task_keys().items()]
             formatter.write_dl([*rows, ("SCRIPT.py", "kernel, and the parameters of its main")])
 
 
 @click.command("fuse", cls=_FuseCommand)
-@click.argument("specs", metavar="TASK TASK...", nargs=-1, required=True)
+@click.argument(
+    "specs",
+    metavar="TASK TASK...",
+    nargs=-1,
+    required=True,
+    shell_complete=completers.keyed(_task_keys),
+)
 @click.option(
     "--matrix",
     type=click.Path(path_type=Path, dir_okay=False),
@@ -45,6 +55,7 @@ class _FuseCommand(click.Command):
 @click.option(
     "--policy",
     metavar="NAME|FILE.py:CLASS",
+    shell_complete=completers.one_of(POLICIES.keys, or_file=True),
     help=f"The one fusion policy to use.  [default: the best of {', '.join(POLICIES)}]",
 )
 @click.option(
@@ -55,10 +66,8 @@ class _FuseCommand(click.Command):
     help="How to halve and double the assumed figures, for the range of the gain.",
 )
 @click.option("--stages", is_flag=True, help="Also show each task's stages over time.")
-@click.option(
-    "--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record the strategies."
-)
-@click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
+@options.trace_option
+@options.timing_only_option
 @options.check_option
 @options.device_option
 @options.set_option
@@ -80,7 +89,7 @@ def command(
 ) -> None:
     """Run the same tasks in six ways, and state the gain of fusion against the best of the others.
 
-    A task is WORKLOAD:KEY=VALUE,... or a script, which stands for the first tile kernel that it runs:
+    A task is WORKLOAD:KEY=VALUE,... or a script, for the first tile kernel that it runs:
 
         accelemu fuse matmul:m=512,n=2048,k=2048 softmax:m=8192,n=512
     """

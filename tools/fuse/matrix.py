@@ -73,8 +73,8 @@ class Matrix:
         ]
         roomy = sum(map(has_room, self.comparisons))
         lines = [
-            f"The bound is under {ROOM:.0%} of the serial time for {roomy} of {len(rows)} pairs, and "
-            f"{roomy - len(notes)} of those recover {GOAL:.0%} of the difference.",
+            f"The bound is under {ROOM:.0%} of the serial time for {roomy} of {len(rows)} pairs, "
+            f"and {roomy - len(notes)} of those recover {GOAL:.0%} of the difference.",
             *notes,
             f"Values: {values_note(list(self.comparisons))}.",
         ]

@@ -21,8 +21,8 @@ from accelemu.umd.fusion.recording import Recording
 from accelemu.umd.fusion.tuner import BASELINES
 
 _BOUNDARIES = {
-    "between_jobs": "between jobs, for the host or a change of context",
-    "job_edges": "at the edges of jobs, as pipelines fill and drain",
+    "between_jobs": "between jobs",
+    "job_edges": "while jobs start and drain",
     "inside_jobs": "inside the jobs",
 }
 
@@ -55,10 +55,9 @@ def _idle(comparison: Comparison) -> Answer:
     serial = idle["serial"]
     places = ", ".join(f"{format_time(serial[key])} {words}" for key, words in _BOUNDARIES.items())
     rest = "; ".join(f"{s} leaves {format_time(sum(idle[s].values()))}" for s in list(idle)[1:])
-    text = (
-        f"Mostly {_BOUNDARIES[max(serial, key=serial.__getitem__)].partition(',')[0]}. In serial the "
-        f"busiest resource, {resource}, idles {places}. In all, {rest}."
-    )
+    largest = _BOUNDARIES[max(serial, key=serial.__getitem__)]
+    text = f"Most arises {largest}. In serial, {resource}, the busiest resource, idles {places}."
+    text += f" In all, {rest}."
     evidence = {s: {f"{key}_us": time / US for key, time in own.items()} for s, own in idle.items()}
     return Answer(
         "At which boundary does the idle time arise?", text, {"resource": resource, **evidence}
@@ -111,7 +110,7 @@ def _control(comparison: Comparison) -> Answer:
         spent = " and ".join(f"{format_time(time)} for {queue}" for queue, time in popping.items())
         text += f" It then waited {spent}, and can push nothing during a fork-join."
     if lead > 0:
-        text += f" The host went on too: the last job was queued {format_time(lead)} before the first ended."
+        text += f" The host queued the last job {format_time(lead)} before the first ended."
     evidence = {
         "launches": len(launches),
         "went_on": went_on,
@@ -162,7 +161,7 @@ def _original(comparison: Comparison) -> Answer:
     across = {strategy: figures[strategy].task_overlap for strategy in (*BASELINES, "forced")}
     within = figures["async"].engine_overlap / figures["async"].time
     text = (
-        f"In async, engines of different kinds overlap {within:.0%} of the time. Two tasks overlap for "
+        f"In async, unlike engines overlap {within:.0%} of the time. Two tasks overlap for "
         + ", ".join(
             f"{format_time(time) if time else 'no time'} in {s}"
             for s, time in list(across.items())[1:]
@@ -205,7 +204,7 @@ def _short_task(comparison: Comparison) -> Answer:
             f"{format_time(forced.time - latency)} before the end, and gives up what it held."
         )
     else:
-        text = f"Last, at {format_time(latency)}: it filled the gaps of the others, whose fences came first."
+        text = f"Last, at {format_time(latency)}: it filled the gaps of the others."
     text += (
         f" Alone it takes {format_time(alone[at])}, and in {comparison.baseline} it ends at "
         f"{format_time(baseline.latencies[name])}."

@@ -159,7 +159,8 @@ def _verdict(comparison: Comparison) -> list[tuple[str, str]]:
         )
     if comparison.varied:
         gain += f"; {low:.2f}x to {high:.2f}x with the assumed figures halved and doubled"
-    recovered = f"{format_time(round(bound))}, from {resource}; fused goes {comparison.recovered:.0%} of the way there from serial"
+    recovered = f"{format_time(round(bound))}, from {resource}; "
+    recovered += f"fused goes {comparison.recovered:.0%} of the way there from serial"
     rows = [("gain", gain), ("lower bound", recovered)]
     rows += [("shortfall", text) for text in [explanation(comparison)] if text]
     for strategy in ("launch_wait", "forced"):

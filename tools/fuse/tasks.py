@@ -35,7 +35,7 @@ Check: TypeAlias = Callable[[Array], tuple[bool, str]]
 class Work(NamedTuple):
     task: Task
     check: Check | None
-    """Compares its result with numpy's. A script's kernel has only the other strategies' results."""
+    """Compares its result with numpy's. A script's kernel is held to its serial result."""
     spec: str = ""
 
     def twin(self) -> "Work":
@@ -53,7 +53,7 @@ class _Maker:
     def hexagon(self) -> Target | None:
         return Target.of(self.device.figures) if isinstance(self.device, HexagonDevice) else None
 
-    def of_op(self, call: Call, **tiles: int) -> Task:
+    def of_op(self, call: Call, **tiles: Any) -> Task:
         return Task.of_op(self.device, call, np.zeros(call.shape, call.dtype), **tiles)
 
 

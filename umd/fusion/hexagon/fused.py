@@ -1,6 +1,7 @@
 """The fused plan on Hexagon: the producer's order, as one batch with a fence for each task."""
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import attrs
@@ -38,7 +39,7 @@ class Interleaved(Plan):
         """The ledger of the FIFOs: for each pop, who needed it and whose entry it retired."""
         for item in self.items:
             if isinstance(item, Step | dict):
-                steps = [item] if isinstance(item, Step) else sum(item.values(), [])
+                steps = [item] if isinstance(item, Step) else itertools.chain(*item.values())
                 yield from (step for step in steps if step.retires is not None)
 
     @contextlib.asynccontextmanager

@@ -61,7 +61,7 @@ def attention(target: Target, spec: AttentionSpec, q: Array, k: Array, v: Array)
 
     def tiling(plan: AttentionPlan) -> Tiling:
         cb = HexagonBuilder()
-        emit_attention(cb, plan, Operands(*map(cb.arg, range(5))))
+        emit_attention(cb, plan, Operands(cb.arg(0), cb.arg(1), cb.arg(2), cb.arg(3), mask=0))
         cb.cache_flush(cb.arg(0), operands[0].nbytes)
         return _tiling(f"{plan.br}x{plan.bc}", cb, operands, plan.vtcm_bytes)
 

@@ -103,6 +103,7 @@ def _regions(command: Any) -> list[tuple[int, int, int, int]]:
         dst, src, size, rows, dst_stride, src_stride = command
         return [(dst, rows, size, dst_stride), (src, rows, size, src_stride)]
     if isinstance(command, Gather):
-        dst, table, indices, size, rows, table_rows = command
-        return [(dst, rows, size, 0), (table, table_rows, size, 0), (indices, rows, 4, 0)]
+        dst, table, indices, size, rows, table_rows, dst_stride, stride = command
+        whole = (table, table_rows, size, stride)
+        return [(dst, rows, size, dst_stride), whole, (indices, rows, 4, 0)]
     return [(tile.address, *tile.lines(*shape), tile.stride) for tile, *shape in _tiles(command)]

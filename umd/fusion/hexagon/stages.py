@@ -30,8 +30,9 @@ ISSUE_WORDS = 2
 _MOST_PACKETS = 5_000_000
 _CLASSES = {opcode: cls for cls, opcode in OPCODES.items()}
 _OPENERS = (packets.Loop, packets.While, packets.If, packets.Fork)
+_NAMED_ALIKE = ("ADD", "SUB", "MUL", "MOD", "XOR", "EQ", "NE", "LT", "LE")
 _OPERATORS: dict[int, Callable[[int, int], int]] = {
-    **{op: getattr(operator, op.name.lower(), None) for op in AluOp},  # type: ignore[dict-item]
+    **{op: getattr(operator, op.name.lower()) for op in AluOp if op.name in _NAMED_ALIKE},
     AluOp.DIV: operator.floordiv,
     AluOp.MIN: min,
     AluOp.MAX: max,
@@ -75,8 +76,9 @@ Stage: TypeAlias = Action | Fork
 def stages_of(tiling: Tiling) -> list[Stage]:
     registers = [0] * int(abi.ACCELEMU_REGISTERS)
     for index, argument in enumerate(tiling.arguments, abi.ACCELEMU_REG_ARG0):
-        placed = isinstance(argument, Address)
-        registers[index] = argument[0] + 1 << OPERAND_SHIFT if placed else argument  # type: ignore[index, assignment]
+        registers[index] = (
+            argument.operand + 1 << OPERAND_SHIFT if isinstance(argument, Address) else argument
+        )
     registers[abi.ACCELEMU_REG_BLOCKS] = tiling.blocks
     unroller, program = _Unroller(), _parse(tiling.code)
     for registers[abi.ACCELEMU_REG_BLOCK] in range(tiling.blocks):
@@ -175,7 +177,7 @@ class _Unroller:
 
     def _fork(self, packet: _Packet, words: list[int], registers: list[int]) -> None:
         fork: Fork = []
-        label, own = self._label, registers
+        label = self._label
         for self._thread in range(words[1]):
             own, self._label, self._subtask = registers.copy(), label, []
             own[words[0]] = self._thread

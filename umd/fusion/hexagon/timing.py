@@ -17,8 +17,6 @@ from accelemu.umd.fusion.task import Tiling
 
 _GRAIN = 3 * US
 """A subtask's commands stay together until they take this long. Finer pieces only slow planning."""
-_HEADROOM = 1.25
-"""A stage that waits for DDR gets this many times the threads that it keeps busy on average."""
 
 
 @attrs.frozen
@@ -31,6 +29,8 @@ class Core:
     """How many entries of each queue may be unpopped."""
     fork_time: float
     dma_latency: float
+    stretch: float
+    """Of a loop when every thread is running (TIME-3)."""
     ddr_rate: float
     cache_rate: float
     free_stores: float
@@ -45,6 +45,7 @@ class Core:
             {HMX: figures["hmx.queue_capacity"] - 2, DMA: figures["dma.ring_capacity"] - 1},
             (figures["hvx.fork_ns"] + figures["hvx.join_ns"]) * NS,
             figures["dma.start_ns"] * NS,
+            1 + figures["hvx.contention"] * (figures["hvx.threads"] - 1),
             figures["ddr.gbps"] / 1000,
             figures["cache.gbps"] / 1000,
             figures["cache.bytes"] if figures["cache.write_allocate"] else math.inf,
@@ -108,12 +109,12 @@ def timed(
             return Piece([action], 0, 0, 0)
         start, end, size = ran[action]
         if action.kind == Kind.RUN and size:
-            start, end, _ = unshared[action]
+            time = min((unshared[action][1] - unshared[action][0]) * core.stretch, end - start)
             evicted = 0.0
             if action.command().dst.address >> SPACE_SHIFT == 0:
                 stored += size
                 evicted = min(max(stored - core.free_stores, 0), size)
-            return Piece([action], end - start, size + evicted, 0)
+            return Piece([action], time, size + evicted, 0)
         return Piece([action], 0 if action.queue == DMA else end - start, size, 0)
 
     def subtask(actions: Sequence[Action], *, shared: bool) -> list[Piece]:
@@ -155,7 +156,7 @@ def timed(
                 else now - start
             )
         result.append(
-            TimedStage(stage, label_of(stage), subtasks, start, span, _useful(subtasks, span, core))
+            TimedStage(stage, label_of(stage), subtasks, start, span, _useful(subtasks, span))
         )
     return Timed(tiling, result, _profile(result, core, alone))
 
@@ -166,12 +167,13 @@ def _joins(last: Piece, new: Piece) -> bool:
     return runs and short and not (last.traffic or new.traffic)
 
 
-def _useful(subtasks: Sequence[Sequence[Piece]], span: float, core: Core) -> int:
+def _useful(subtasks: Sequence[Sequence[Piece]], span: float) -> int:
+    """A stage that waits for DDR needs only the threads that it keeps busy on average."""
     pieces = [piece for each in subtasks for piece in each]
     if not (span and any(piece.traffic for piece in pieces)):
         return len(subtasks)
     work = sum(piece.time for piece in pieces)
-    return max(min(math.ceil(_HEADROOM * work / span), len(subtasks)), 1)
+    return max(min(math.ceil(work / span), len(subtasks)), 1)
 
 
 def _profile(stages: Sequence[TimedStage], core: Core, alone: Recording) -> StageProfile:
