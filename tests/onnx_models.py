@@ -205,7 +205,7 @@ def resnet18(weights):
         parts = ("weight", "bias", "running_mean", "running_var")
         return b.BatchNormalization(x, *(weights[f"{norm}.{part}"] for part in parts))
 
-    x = b.Relu(conv(b.input("image", ["batch", 3, 224, 224]), "conv1", "bn1"))
+    x = b.Relu(conv(b.input("image", ["batch", 3, 224, 224]), "conv1", "bn1", 2))
     x = b.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, name="maxpool")
     for name in (f"layer{layer}.{block}" for layer in range(1, 5) for block in range(2)):
         halves = f"{name}.downsample.0.weight" in weights

@@ -13,10 +13,13 @@ from accelemu.uapi.cmd.packets import VectorOp
 def _erf(x: Matrix) -> Matrix:
     """numpy has none. Abramowitz and Stegun's 7.1.26 is within 1.5e-7, and near 0 a series is."""
     t = 1 / (1 + 0.3275911 * np.abs(x, dtype=np.float64))
-    terms = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0)
-    square = x * x
-    far = np.copysign(1 - np.polyval(terms, t) * np.exp(-square), x)
-    near = 2 / math.sqrt(math.pi) * x * (1 - square / 3 + square * square / 10)
+    tail, square = 1.061405429 * t, np.square(x, dtype=np.float32)
+    for term in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        tail += term
+        tail *= t
+    tail *= np.exp(-square)
+    far = np.copysign((1 - tail).astype(np.float32), x)
+    near = 2 / math.sqrt(math.pi) * x * (1 - square * (1 / 3 - square / 10))
     return np.asarray(np.where(square < 0.01, near, far))
 
 

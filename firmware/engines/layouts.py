@@ -23,6 +23,7 @@ Matrix: TypeAlias = npt.NDArray[Any]
 # An HMX tile is [row pair][column][row of the pair] (TILE-1). With the two tile indices in front,
 # these orders of the five axes give [tile row][row pair][row of the pair][tile column][column].
 _TILE_AXES = {Layout.HMX: (0, 2, 4, 1, 3), Layout.HMX_WEIGHT: (1, 2, 4, 0, 3)}
+_STORED_AXES = {layout: tuple(map(axes.index, range(5))) for layout, axes in _TILE_AXES.items()}
 _DIAGONAL = np.array([i // 2 * 2 * TILE + 2 * i + i % 2 for i in range(TILE)])
 # Most commands are small, and finding these again would be a good part of their cost.
 _numpy_type = functools.cache(NUMPY_TYPES.__getitem__)
@@ -101,6 +102,8 @@ def narrow(matrix: Matrix, dtype: np.dtype[Any]) -> Matrix:
     """Round to nearest even. Integers saturate, except that int32 accumulators wrap."""
     if matrix.dtype == dtype:
         return matrix
+    if dtype is _HALF and matrix.dtype is _FLOAT and matrix.size >= _MANY // 2:
+        return _narrow_to_halves(matrix)
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
         if matrix.dtype.kind not in "iu":
@@ -123,6 +126,24 @@ def _widen_halves(matrix: Matrix) -> Matrix:
     return values
 
 
+def _narrow_to_halves(matrix: Matrix) -> Matrix:
+    """numpy converts one at a time, and takes ten times as long for a result that is subnormal.
+
+    Adding 2**13 times its own power of two rounds a number to fp16's steps, and leaves their count
+    in the low bits of the sum.
+    """
+    sums = np.abs(matrix)
+    if not sums.max() < 65520:  # One would be infinite, or is NaN.
+        return matrix.astype(_HALF)
+    powers = np.maximum(sums.view(np.uint32) & 0x7F800000, 0x38800000)  # At least 2**-14.
+    powers += 13 << 23
+    sums += powers.view(_FLOAT)
+    bits = sums.view(np.uint32)
+    bits += (powers >> 13) + 0x800  # In its low 16 bits, the exponent with fp16's bias, less 1.
+    bits += matrix.view(np.uint32) >> 16 & 0x8000
+    return bits.astype(np.uint16).view(_HALF)
+
+
 def _padded(matrix: Matrix, row_unit: int, column_unit: int) -> Matrix:
     rows, columns = matrix.shape
     if rows % row_unit == 0 and columns % column_unit == 0:
@@ -139,7 +160,7 @@ def _untile(lines: Matrix, layout: Layout) -> Matrix:
 
 def _tile(matrix: Matrix, layout: Layout) -> Matrix:
     parts = matrix.reshape(len(matrix) // TILE, TILE // 2, 2, -1, TILE)
-    tiles = parts.transpose(np.argsort(_TILE_AXES[layout]))
+    tiles = parts.transpose(_STORED_AXES[layout])
     lines = np.empty(tiles.shape, matrix.dtype)
     for row in range(2):  # Copied whole, numpy's inner loop would be only a pair long.
         lines[..., row] = tiles[..., row]

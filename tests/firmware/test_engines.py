@@ -113,3 +113,14 @@ def test_every_half_widens_as_numpy_widens_it():
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     for some in (halves, halves[np.isfinite(halves)], halves[:0x7C01], halves[0x8000:0xFC01]):
         assert layouts.widen(some).tobytes() == some.astype(np.float32).tobytes()
+
+
+def test_large_matrices_round_to_fp16_as_numpy_does():
+    halves = np.arange(0x7BFF, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    beside = [np.nextafter(ties, np.float32(toward)) for toward in (0, np.inf)]
+    values = np.outer([1, -1], np.concatenate([halves, ties, *beside])).astype(np.float32)
+    for matrix in (values, values.T, values * 2):
+        with np.errstate(over="ignore"):
+            ours, numpys = layouts.narrow(matrix, np.dtype(np.float16)), matrix.astype(np.float16)
+        np.testing.assert_array_equal(ours.view(np.uint16), numpys.view(np.uint16))

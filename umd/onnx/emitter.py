@@ -221,11 +221,12 @@ class Emitter:
 
     def _is_staged(self, product: Value) -> bool:
         """Hexagon's graphs run a plain fp16 product as transfers and HMX jobs that overlap, with
-        its weights tiled beforehand. That gains more than an epilogue would."""
+        its weights tiled beforehand. That gains more than an epilogue, unless the sums are larger."""
         weights = product.inputs[1]
         plain = weights.known and weights.size == math.prod(weights.shape[-2:])
         half = self._fusion.operand_type(product) == FLOAT16
-        return self._stages_products and plain and half and weights.shape[-2] % TILE == 0
+        suits = plain and half and weights.shape[-2] % TILE == 0
+        return self._stages_products and suits and product.size <= weights.size
 
     def _at_anchor(self, operand: Value, group: Group) -> Strided:
         place = self._place(operand).broadcast_to(group.chain[0].shape)

@@ -17,9 +17,9 @@ def attend_at_once(q: Any, k: Any, v: Any, mask: Any, row: Any, scale: Any, rows
     if mask is not None:
         corner, height = (row, rows) if mask.shape[0] > 1 else (0, 1)
         scores = scores + tl.load(mask, (corner, 0), (height, k.shape[0]))
-    powers = tl.exp(scores - tl.max(scores, 1))
+    powers = tl.exp(scores - tl.max(scores, 1)).to(v.dtype)
     total = tl.sum(powers, 1)
-    return tl.dot(powers.to(v.dtype), tl.load(v, (0, 0), v.shape)) / total
+    return tl.dot(powers, tl.load(v, (0, 0), v.shape)) / total
 
 
 @tl.kernel
@@ -43,7 +43,7 @@ def batched_attention_kernel(
         result = attend_at_once(q, k, v, mask, i * rows, scale, rows)
     else:
         result = attend(q, k, v, mask, i * rows, scale, False, rows, keys)
-    tl.store(o, (i * rows, 0), result)
+    tl.store(o, (i * rows, 0), result.to(o.dtype))
 
 
 def batched_attention(

@@ -160,7 +160,7 @@ class Planes(NamedTuple):
         return tl.load(self.matrix(x, index, shift), (row, column), (rows, columns))
 
     def store(self, y: Any, index: Any, at: Any, tile: Any, value: Any) -> None:
-        tl.store(self.matrix(y, index), at, tl.broadcast_to(value, tile))
+        tl.store(self.matrix(y, index), at, tl.broadcast_to(value, tile).to(y.dtype))
 
     def tile(self, rows: int, columns: int) -> tuple[int, int]:
         """No larger than a matrix."""
@@ -192,7 +192,7 @@ def arrange(views: Sequence[Strided]) -> tuple[Planes, ...]:
             axes.append((axes.pop()[0] * size if joins else size, steps))
     unit: tuple[int, tuple[int, ...]] = (1, (0,) * len(views))
     outer, last = [unit, *axes[:-1]], axes[-1] if axes else unit
-    rows = max(outer, key=lambda axis: (axis[1].count(1), axis[0]))
+    rows = max(reversed(outer), key=lambda axis: (axis[1].count(1), axis[0]))
     outer.remove(rows)
 
     def planes(walk: Sequence[tuple[int, tuple[int, ...]]]) -> tuple[Planes, ...]:

@@ -4,6 +4,8 @@ A sum with a product becomes an accumulating product, `exp(a - b)` and `rsqrt(a 
 command each, and a cast moves into the store or the arithmetic beside it.
 """
 
+from collections.abc import Callable
+
 import attrs
 
 from accelemu.uapi.cmd.tiles import DType
@@ -16,6 +18,16 @@ _PAIRS = {("exp", "sub"), ("rsqrt", "add")}
 
 
 def combine(function: Function, context: Context) -> None:
+    _combine(function, context, lambda op: True)
+
+
+def read_products(function: Function, context: Context) -> None:
+    """For after `map_engines`, which gives a matrix unit's narrow result a cast of its own."""
+    products = {op.writes[0] for op in walk.ops(function.body) if op.name == "dot"}
+    _combine(function, context, lambda op: op.name == "move" and op.reads[0] in products)
+
+
+def _combine(function: Function, context: Context, may_go: Callable[[Op], bool]) -> None:
     reads, writes = walk.read(function.body), walk.written(function.body)
     mixes = context.target.vector.mixes_types
 
@@ -40,7 +52,7 @@ def combine(function: Function, context: Context) -> None:
             if isinstance(statement, Op) and isinstance(dst := statement.dst, Ref):
                 buffer = function.buffers[dst.name]
                 placed = buffer.scope or buffer.copies or buffer.address is not None
-                if reads[dst.name] == writes[dst.name] == 1 and not placed:
+                if reads[dst.name] == writes[dst.name] == 1 and not placed and may_go(statement):
                     producers[dst.name] = len(done)
             done.append(statement)
         return tuple(each for each in done if each)

@@ -11,6 +11,7 @@ from accelemu.umd.compiler.backends.hexagon.overlap_hmx import overlap_hmx
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.ir.nodes import Function
 from accelemu.umd.compiler.manager import Pass, insert
+from accelemu.umd.compiler.passes.combine import read_products
 from accelemu.umd.compiler.pipeline import STANDARD
 from accelemu.umd.compiler.target import (
     GLOBAL,
@@ -73,6 +74,7 @@ class HexagonBackend(Backend):
     def passes(self) -> Sequence[Pass]:
         offset = Pass("offset_int8", offset_int8, off=keep_integers_on_hvx)
         passes = insert(STANDARD, offset, after="blockify")
+        passes = insert(passes, Pass("read_products", read_products), after="check_overflow")
         return insert(passes, Pass("overlap_hmx", overlap_hmx), after="multibuffer")
 
     def emit(self, function: Function, launch: Launch) -> bytes:
