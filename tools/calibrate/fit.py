@@ -26,7 +26,9 @@ _NUDGE = 0.15
 """Wide enough to step over the jumps that whole tiles and queues make in a time."""
 _RELUCTANCE = 0.02
 """Changing a figure e times costs as much as this error in one row."""
-_WORTHWHILE = 0.7
+_DISTRUST = 0.1
+"""The same while figures are being chosen, when slopes are all that is known of large changes."""
+_WORTHWHILE = 0.85
 """A figure joins if it leaves at most this share of the squared error."""
 _LONGEST_STEP = 1.0
 _ROUNDS = 6
@@ -62,7 +64,7 @@ def fit(
             if not column.any():
                 raise InputError(f"--figure {key}: it changes the time of no row")
     else:
-        chosen = _choose(slopes, errors, most=max(len({row.case for row in rows}) // 2, 1))
+        chosen = _choose(problem, slopes, errors, most=max(len({row.case for row in rows}) // 2, 1))
         problem = _Problem(profile, rows, predict, [problem.keys[at] for at in chosen])
         change, slopes = change[chosen], slopes[:, chosen]
     for _ in range(_ROUNDS if problem.keys else 0):
@@ -147,12 +149,14 @@ def _speeds(profile: Profile) -> list[str]:
     ]
 
 
-def _choose(slopes: _Vector, errors: _Vector, most: int) -> list[int]:
+def _choose(problem: _Problem, slopes: _Vector, errors: _Vector, most: int) -> list[int]:
     """Forward selection, taking the slopes to hold all the way."""
 
     def left(columns: list[int]) -> float:
-        step = _step(slopes[:, columns], errors, np.zeros(len(columns)))
-        return _cost(step, errors + slopes[:, columns] @ step)
+        change = np.zeros(len(problem.keys))
+        change[columns] = _step(slopes[:, columns], errors, change[columns], _DISTRUST)
+        change = problem.within_limits(change)
+        return _cost(change, errors + slopes @ change, _DISTRUST)
 
     chosen: list[int] = []
     cost = float(errors @ errors)
@@ -165,12 +169,14 @@ def _choose(slopes: _Vector, errors: _Vector, most: int) -> list[int]:
     return chosen
 
 
-def _step(slopes: _Vector, errors: _Vector, change: _Vector) -> _Vector:
+def _step(
+    slopes: _Vector, errors: _Vector, change: _Vector, weight: float = _RELUCTANCE
+) -> _Vector:
     """Gauss-Newton's, for `_cost`."""
-    curvature = slopes.T @ slopes + _RELUCTANCE**2 * np.eye(len(change))
-    gradient = slopes.T @ errors + _RELUCTANCE**2 * change
+    curvature = slopes.T @ slopes + weight**2 * np.eye(len(change))
+    gradient = slopes.T @ errors + weight**2 * change
     return -np.linalg.solve(curvature, gradient).astype(np.float64)
 
 
-def _cost(change: _Vector, errors: _Vector) -> float:
-    return float(errors @ errors + _RELUCTANCE**2 * change @ change)
+def _cost(change: _Vector, errors: _Vector, weight: float = _RELUCTANCE) -> float:
+    return float(errors @ errors + weight**2 * change @ change)

@@ -39,15 +39,18 @@ def read_measurements(path: Path, device: str) -> Measurements:
     if not times:
         raise InputError(f"{path}: no column is headed 'device_time_us' or 'total_time_us'")
     found, used = Measurements([], [], []), {"workload", "hold_out", *times}
+    hardware = ""
     for line in lines[start + 1 :]:
         if list(map(_key, line)) == list(map(_key, lines[start])):
             continue  # Files were joined, headings and all.
         if len(line) > len(lines[start]):
             raise line[-1].error(f"'{line[-1].text}' has no heading; is a comma unquoted?")
         by_column = {cell.column: cell for cell in line if cell.text}
-        cells = {
-            key: by_column[at.column] for key, at in headings.items() if at.column in by_column
-        }
+        cells = {key: by_column[h.column] for key, h in headings.items() if h.column in by_column}
+        if named := cells.get("device"):
+            hardware = hardware or named.text
+            if named.text.lower() != hardware.lower():
+                raise named.error(f"a file is of one device, and earlier rows are of '{hardware}'")
         if "workload" not in cells:
             raise line[0].error("this row names no workload")
         if not cells.keys() & times.keys():

@@ -52,9 +52,7 @@ def relations_text(verdicts: Sequence[Verdict]) -> str:
         (v.relation.text, f"{v.measured:.2f}", f"{v.predicted:.2f}", "yes" if v.holds else "NO")
         for v in verdicts
     ]
-    return table(
-        ("relation, as a ratio of two rows", "measured", "predicted", "kept"), lines, "<>>"
-    )
+    return table(("relation (ratio of two rows)", "measured", "predicted", "kept"), lines, "<>>")
 
 
 def row_document(each: Prediction) -> dict[str, Any]:

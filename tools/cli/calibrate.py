@@ -15,7 +15,7 @@ from accelemu.tools.calibrate.measurements import Measurements, read_measurement
 from accelemu.tools.calibrate.published import published_rows
 from accelemu.tools.calibrate.relations import judge
 from accelemu.tools.calibrate.rows import Prediction, Row, RowError, mean_error, predict
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.families import sections_of
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.plot import check_plot
@@ -50,6 +50,7 @@ class _Result:
     "devices",
     multiple=True,
     metavar="NAME|FILE.toml",
+    shell_complete=completers.devices,
     help="The profile to judge.  [default: all with published rows; for a CSV, hexagon-v79]",
 )
 @options.set_option
@@ -223,7 +224,7 @@ def _fit(
         f"In the fit:\n{report.rows_text(inside)}",
         f"Left out of the fit:\n{report.rows_text(outside)}",
         table(("figure", "was", "fitted"), changes, "<>>") if changes else "No figure helps.",
-        report.errors_text(groups, "rows"),
+        report.errors_text(groups, ""),
         f"Wrote {out}; use it with --device {out}",
     ]
     if mean_error(outside) > mean_error(outside_before):
