@@ -12,7 +12,7 @@ import attrs
 
 from accelemu.uapi.cmd.tiles import DType
 from accelemu.umd.compiler.errors import CompileError
-from accelemu.umd.compiler.frontend import values
+from accelemu.umd.compiler.frontend import masks, values
 from accelemu.umd.compiler.frontend.builder import current
 from accelemu.umd.compiler.frontend.signature import auto, constexpr
 from accelemu.umd.compiler.frontend.values import Int, Tile, as_expr, as_tile, make, number
@@ -86,28 +86,41 @@ def view(tensor: Any, offset: Any, shape: Any, strides: Any = None) -> Any:
     return attrs.evolve(base, sides=sides, steps=steps, offset=base.offset + as_expr(offset))
 
 
-def load(tensor: Any, at: Any = None, shape: Any = None, other: float = 0) -> Any:
-    """The tile whose corner is `at`, with `other` beyond the tensor's edges; or all the tensor."""
-    source, builder = _view(tensor), current()
+def load(
+    tensor: Any, at: Any = None, shape: Any = None, other: float = 0, *, mask: Any = None
+) -> Any:
+    """The tile whose corner is `at`, or all the tensor.
+
+    It has `other` beyond the tensor's edges, and where `mask` is false.
+    """
+    source, builder, padding = _view(tensor), current(), number(other)
+    if not isinstance(padding, int | float):
+        raise CompileError("`other` must be a constant")
     if (at is None) != (shape is None):
         raise CompileError("load takes a position and a shape, or neither")
     builder.at_level("tensor" if at is None else "tile")
     if at is None:
-        window, flip = source.whole()
+        (window, flip), kept = source.whole(), None
         tile = make("load", source.dtype, (window.rows, window.columns), window)
     else:
-        sides, padding = _sides(shape), number(other)
-        if not isinstance(padding, int | float):
-            raise CompileError("`other` must be a constant")
-        window, top, flip = source.window(at, sides)
+        sides = _sides(shape)
+        kept = masks.corner(_mask(mask, sides), sides)
+        window, top, flip = source.window(at, sides, kept)
         args = (window, top) if top != 0 else (window,)
         attributes = {"pad": padding} if padding else {}
         tile = make("load", source.dtype, sides[::-1] if flip else sides, *args, **attributes)
-    return tile.T if flip else tile
+    tile = tile.T if flip else tile
+    if mask is None or kept:
+        return tile
+    fill = int(padding) if tile.dtype in INTEGERS else padding
+    return broadcast_to(where(_mask(mask, tile.sides), tile, fill), tile.shape)
 
 
-def store(tensor: Any, at: Any, value: Any = ...) -> None:
-    """`store(tensor, at, tile)` writes what falls inside the tensor; `store(tensor, value)` all."""
+def store(tensor: Any, at: Any, value: Any = ..., *, mask: Any = None) -> None:
+    """`store(tensor, at, tile)` writes what falls inside the tensor; `store(tensor, value)` all.
+
+    Elements for which `mask` is false keep their values.
+    """
     target, builder = _view(tensor), current()
     builder.at_level("tensor" if value is ... else "tile")
     tile = as_tile(at if value is ... else value)
@@ -118,11 +131,19 @@ def store(tensor: Any, at: Any, value: Any = ...) -> None:
         column = target.ndim and tile.sides[1] == 1 and 1 not in (tile.sides[0], target.sides[-1])
         if column and (target.ndim == 1 or tile.sides[0] == as_expr(target.size)):
             window, flip = target.reshape(target.size, 1).whole()  # One value for each row.
+        sides = (window.columns, window.rows) if flip else (window.rows, window.columns)
+        if mask is not None:
+            old = make("load", target.dtype, (window.rows, window.columns), window)
+            tile = where(_mask(mask, sides), tile.to(target.dtype), old.T if flip else old)
         tile = broadcast_to(
             tile.T if flip else tile, map(values.wrap, (window.rows, window.columns))
         )
     else:
-        window, top, flip = target.window(at, tile.sides)
+        if isinstance(mask, Tile) and tile.sides == (1, 1):
+            tile = broadcast_to(tile, mask.shape)
+        if not (kept := masks.corner(_mask(mask, tile.sides), tile.sides)):
+            tile = where(mask, tile.to(target.dtype), load(target, at, tile.shape))
+        window, top, flip = target.window(at, tile.sides, kept)
         tile = tile.T if flip else tile
         if top != 0:
             text = f"a tile cannot be stored from above the first row of {target.name}"
@@ -165,7 +186,8 @@ def zeros(shape: Any, dtype: Any = float32) -> Any:
 def arange(start: Any, stop: Any = None) -> Any:
     """A row of int32. Its length is a constant."""
     start, stop = (0, start) if stop is None else (start, stop)
-    return make("iota", int32, (1, as_expr(stop - start)), as_expr(start))
+    row = make("iota", int32, (1, as_expr(stop - start)), as_expr(start))
+    return Tile(row.ref, ("arange", start))
 
 
 def broadcast_to(value: Any, shape: Any) -> Any:
@@ -281,6 +303,17 @@ def _view(tensor: Any) -> View:
     if not isinstance(tensor, View):
         raise CompileError(f"expected an array parameter, not {values.describe(tensor)}")
     return tensor
+
+
+def _mask(mask: Any, sides: tuple[Expr, Expr]) -> Any:
+    if isinstance(mask, Tile):
+        problem = f"the mask is {values.describe(mask)}, and the tile {sides[0]} x {sides[1]}"
+        for own, wanted in zip(mask.sides, sides, strict=True):
+            if own != 1:
+                values.same_side(own, wanted, problem)
+    elif not (mask is None or values.is_integer(mask)):
+        raise CompileError(f"a mask is a tile or a condition, not {values.describe(mask)}")
+    return mask
 
 
 def _sides(shape: Any) -> tuple[Expr, Expr]:

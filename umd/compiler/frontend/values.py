@@ -135,9 +135,11 @@ class Int(_Value):
 
 
 class Tile(_Value):
-    def __init__(self, ref: Ref) -> None:
+    def __init__(self, ref: Ref, origin: tuple[Any, ...] = ()) -> None:
         function = current().function
         self.ref, self.dtype, self.sides = ref, function.dtype(ref), function.shape(ref)
+        self.origin = origin
+        """The name and the operands of what made it, as far as `masks` needs to know."""
 
     @property
     def shape(self) -> tuple[Any, Any]:
@@ -145,7 +147,8 @@ class Tile(_Value):
 
     @property
     def T(self) -> "Tile":
-        return Tile(Ref(self.ref.name, not self.ref.transposed and self.sides != (1, 1)))
+        flipped = Ref(self.ref.name, not self.ref.transposed and self.sides != (1, 1))
+        return Tile(flipped, ("transpose", self))
 
     def to(self, dtype: Any) -> "Tile":
         """Floats become integers by dropping their fraction. Integers saturate."""
@@ -268,7 +271,8 @@ def apply(name: str, a: Any, b: Any) -> Any:
     if isinstance(second, float) and name in _COMPARISONS:
         with np.errstate(over="ignore"):
             second = float(NUMPY_TYPES[dtype].type(second))  # As numpy compares.
-    return make(name, BOOL if name in _COMPARISONS else dtype, sides, first, second)
+    result = make(name, BOOL if name in _COMPARISONS else dtype, sides, first, second)
+    return Tile(result.ref, (name, a, b))
 
 
 def product(a: Any, b: Any, addend: Any) -> Tile:

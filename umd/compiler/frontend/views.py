@@ -127,8 +127,13 @@ class View:
             current().emit("check", None, self.inside, text=f"an index is outside {self.name}")
         return Window(view.name, view.offset, *view.sides, view.steps[0]), flip  # type: ignore[call-arg]
 
-    def window(self, at: Any, sides: tuple[Expr, Expr]) -> tuple[Window, Expr, bool]:
-        """What a tile covers, which of its rows that starts at, and whether it is transposed."""
+    def window(
+        self, at: Any, sides: tuple[Expr, Expr], kept: tuple[Expr, Expr] | None = None
+    ) -> tuple[Window, Expr, bool]:
+        """What a tile covers, which of its rows that starts at, and whether it is transposed.
+
+        `kept` is the rows and columns that a mask leaves of it.
+        """
         corner = exprs(at, "a position")
         if len(corner) != self.ndim or not corner:
             raise CompileError(f"{self.name} has {self.ndim} axes, and the position {len(corner)}")
@@ -141,7 +146,7 @@ class View:
             corner = (*corner, 0) if column else (0, *corner)
         view, flip = view._by_rows(sides)
         row, left = (corner[-1], corner[-2]) if flip else (corner[-2], corner[-1])
-        height, width = sides[::-1] if flip else sides
+        height, width = (kept or sides)[:: -1 if flip else 1]
         text = f"a tile may start above a tensor's first row, but not left of {self.name}"
         if left != 0:
             current().emit("check", None, binary("<=", 0, left), text=text)
