@@ -13,9 +13,12 @@ PUBLIC = [
     "kmd",
     "umd",
     "umd.ascend",
+    "umd.fusion",
     "umd.compiler",
     "umd.graph",
     "umd.ops",
+    "umd.triton",
+    "umd.tvm",
     "umd.xdna",
     "tools",
 ]

@@ -3,12 +3,11 @@
 from typing import Any
 
 import attrs
-import numpy as np
 
-from accelemu.uapi.cmd.tiles import NUMPY_TYPES, DType
+from accelemu.uapi.cmd.tiles import DType
 from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.ir.scalars import Bounds, Expr
-from accelemu.umd.compiler.lanes import formulas
+from accelemu.umd.compiler.lanes import floats, formulas
 from accelemu.umd.compiler.lanes.formulas import Lane
 from accelemu.umd.triton.ttir import POINTER
 
@@ -70,5 +69,4 @@ def position(shape: tuple[int, ...], indices: list[Any] | None = None) -> Expr:
 
 
 def rounded(number: float, kind: str) -> float:
-    with np.errstate(over="ignore"):
-        return float(NUMPY_TYPES[FLOATS[kind]].type(number)) if kind in FLOATS else number
+    return floats.rounded(number, FLOATS[kind]) if kind in FLOATS else number

@@ -86,6 +86,9 @@ class Builder:
             self._names[name] = self.function.fresh(hint)
         self._unnamed.discard(name)
 
+    def is_unnamed(self, name: str) -> bool:
+        return name in self._unnamed
+
     def rename(self, name: str, hint: str) -> None:
         """`christen` for a value that was given a name of its own."""
         self._unnamed.add(name)

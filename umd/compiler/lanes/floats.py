@@ -5,10 +5,18 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from accelemu.uapi.cmd.tiles import NUMPY_TYPES, DType
 from accelemu.umd.compiler import language as tl
 from accelemu.umd.compiler.frontend.values import as_tile, truncated
 
 Function = Callable[..., Any]
+
+
+def rounded(number: float, dtype: DType) -> float:
+    with np.errstate(over="ignore"):
+        return float(NUMPY_TYPES[dtype].type(number))
 
 
 def _log1p(x: Any) -> Any:

@@ -99,6 +99,11 @@ class Prover:
         if isinstance(a, int) and b == 0:
             return Binary("//", a, b), Binary("%", a, b)  # It may never be reached.
         if isinstance(b, int) and b > 0 and not isinstance(a, int):
+            match a:  # One spelling for each digit of a flat index.
+                case Binary("%", x, int(n)) if n > b and n % b == 0 and formulas.lanes(x):
+                    return x // b % (n // b), x % b
+                case Binary("//", x, int(n)) if n > 0 and formulas.lanes(x):
+                    return x // (n * b), a % b
             parts = formulas.terms(a)
             whole = formulas.total({t: f // b for t, f in parts.items() if not f % b})
             rest = formulas.total({t: f for t, f in parts.items() if f % b})

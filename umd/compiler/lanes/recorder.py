@@ -77,9 +77,9 @@ class Recorder:
 
     # Control.
 
-    def grid_axis(self, hint: str, extent: int) -> Var:
+    def grid_axis(self, name: str | Var, extent: int) -> Var:
         """One more parallel loop around everything."""
-        self.prover.count(var := self.function.new_var(hint), extent)
+        self.prover.count(var := self._variable(name), extent)
         self.builder.grid.append((var, extent))
         self._block, self._blocks = self._block * extent + var, self._blocks * extent
         return var
@@ -92,8 +92,9 @@ class Recorder:
         self._made = outer
 
     @contextlib.contextmanager
-    def loop(self, hint: str, stop: Expr, start: Expr = 0, step: Expr = 1) -> Iterator[Var]:
-        var, body = self.function.new_var(hint), list[Statement]()
+    def loop(self, name: str | Var, stop: Expr, start: Expr = 0, step: Expr = 1) -> Iterator[Var]:
+        """Over this variable, or over a new one with such a name."""
+        var, body = self._variable(name), list[Statement]()
         with self.nested(body), self.prover.inside_loop(var, start, stop, step):
             yield var
         self.builder.block.append(For(var, start, stop, step, tuple(body)))
@@ -124,6 +125,9 @@ class Recorder:
         """A tile has changed in place, so what was made from it no longer holds."""
         for made in self._made.maps:
             made.clear()
+
+    def _variable(self, name: str | Var) -> Var:
+        return name if isinstance(name, Var) else self.function.new_var(name)
 
     # From formulas to tiles, and back.
 

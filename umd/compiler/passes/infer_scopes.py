@@ -31,6 +31,7 @@ from accelemu.umd.compiler.manager import Context
 from accelemu.umd.compiler.routes import Hop, route
 from accelemu.umd.compiler.target import GLOBAL, Path, Target
 
+_TRANSFERS = ("store", "copy")
 _Copies: TypeAlias = dict[tuple[str, str, bool], Ref]
 """The copies that are up to date, by variable, scope, and whether they are transposed."""
 
@@ -135,7 +136,7 @@ class _Inference:
     ) -> None:
         for op in walk.ops(body) if self._thrifty else ():
             for index, ref in enumerate(op.reads):
-                if isinstance(ref, Ref) and ref.name not in changed and op.name != "store":
+                if isinstance(ref, Ref) and ref.name not in changed and op.name not in _TRANSFERS:
                     hops = self._hops(op, index)
                     while hops and self._target.scopes[hops[-1].path.target].scarce:
                         hops = hops[:-1]
