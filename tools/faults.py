@@ -103,6 +103,10 @@ def kinds_on(kernel: Kernel) -> list[str]:
     return [name for name, kind in KINDS.items() if not kind.drivers or drivers & {*kind.drivers}]
 
 
+def keys_of_kind(kind: str) -> list[str]:
+    return [*KINDS[kind].keys.split(), "at", "nth", "times", "chance"]
+
+
 def format_duration(ps: int) -> str:
     """Exactly, as a fault takes it."""
     return next(f"{ps // unit}{name}" for name, unit in _UNITS.items() if ps % unit == 0)
@@ -178,7 +182,7 @@ def _read(path: Path) -> list[Injection]:
 def _build(kind: str, fields: Mapping[str, object], where: str) -> Injection:
     if kind not in KINDS:
         raise InputError(f"{where}: unknown kind '{kind}'; {did_you_mean(kind, KINDS)}")
-    keys = [*KINDS[kind].keys.split(), "at", "nth", "times", "chance"]
+    keys = keys_of_kind(kind)
     values: dict[str, Any] = {"times": 0} if "chance" in fields else {}
     if kind.startswith("late-"):
         values["delay"] = MS

@@ -8,25 +8,38 @@ import importlib
 import os
 
 import click
+from click.shell_completion import CompletionItem
 
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
-COMMANDS = {
-    "devices": "List the device profiles, or show one.",
-    "run": "Run a workload or a script on an emulated device.",
-    "compile": "Show what the tile compiler makes of a kernel, and what each pass buys.",
-    "fuse": "Measure whether independent tasks gain from being scheduled together.",
-    "trace": "Say where the time of a recorded run went, ours or a real kernel's.",
-    "exec": "Run an unmodified Linux program on an emulated machine.",
-    "serve": "Keep a machine up for several programs at once.",
-    "top": "Watch the clients, partitions and engines of a served machine.",
-    "xclbin": "Package an XDNA program for XRT.",
-    "explore": "Search schedules and faults for a run of a script that fails.",
-    "sweep": "Run a workload over a grid of figures, parameters, policies and seeds.",
-    "calibrate": "Compare the model's times with measured ones, or fit a profile to yours.",
-    "conform": "Hold a driver to Linux's behaviour.",
-    "bench": "Measure the emulator's own speed and memory against its targets.",
+SECTIONS = {
+    "Start here": {
+        "run": "Run a workload, a script or a model on an emulated device.",
+        "trace": "Say where a run's time went, ours or a real kernel's.",
+        "devices": "List the device profiles, or show one.",
+    },
+    "Study performance": {
+        "compile": "Show what the tile compiler makes of a kernel, pass by pass.",
+        "fuse": "Measure whether independent tasks gain from running together.",
+        "sweep": "Run a workload over a grid of figures, parameters and seeds.",
+        "calibrate": "Compare the model's times with measured ones, or fit a profile.",
+    },
+    "Find bugs": {
+        "explore": "Search schedules and faults for a run of a script that fails.",
+        "conform": "Hold a driver to Linux's behaviour.",
+    },
+    "Run real programs": {
+        "exec": "Run an unmodified Linux program on an emulated machine.",
+        "serve": "Keep a machine up for several programs at once.",
+        "top": "Watch the clients, partitions and engines of a served machine.",
+        "xclbin": "Package an XDNA program for XRT.",
+    },
+    "This tool": {
+        "bench": "Measure the emulator's own speed and memory.",
+        "completion": "Set up Tab completion in bash, zsh or fish.",
+    },
 }
+COMMANDS = {name: about for section in SECTIONS.values() for name, about in section.items()}
 
 
 class _LazyGroup(click.Group):
@@ -40,27 +53,43 @@ class _LazyGroup(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), about) for name, about in commands.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        names = [name for name in COMMANDS if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=COMMANDS[name]) for name in names), *options]
 
     def invoke(self, ctx: click.Context) -> object:
-        from accelemu.uapi.errors import InputError
-
         try:
             return super().invoke(ctx)
-        except InputError as error:
-            click.echo(f"accelemu: {error}", err=True)
-            ctx.exit(2)
         except KeyboardInterrupt:
             ctx.exit(130)
+        except ValueError as error:
+            from accelemu.uapi.errors import InputError  # Its package loads the headers.
+
+            if not isinstance(error, InputError):
+                raise
+            click.echo(f"accelemu: {error}", err=True)
+            ctx.exit(2)
 
 
-@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 fine; 1 the run or check found a fault; 2 bad usage or input.",
+)
 @click.version_option(package_name="accelemu")
 def cli() -> None:
     """An NPU with its whole Linux driver stack, emulated in virtual time.
 
-    Exit status: 0 fine; 1 the run or check found a fault; 2 bad usage or input.
+    \b
+    Try this first; every command has a --help of its own:
+      accelemu run overlap --trace run.jsonl
+      accelemu trace summary run.jsonl
     """
 
 

@@ -4,13 +4,14 @@ import attrs
 import click
 
 from accelemu.tools.bench.harness import Result, Skipped, find_benchmarks, run_isolated
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import echo_json, json_option
 from accelemu.tools.text import progress, table
 from accelemu.uapi.errors import InputError, did_you_mean
 
 
 @click.command("bench")
-@click.argument("names", nargs=-1)
+@click.argument("names", nargs=-1, shell_complete=completers.one_of(find_benchmarks))
 @click.option("--list", "list_only", is_flag=True, help="Name the benchmarks and run none.")
 @json_option
 def command(names: tuple[str, ...], list_only: bool, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.clients.ioctl_log import IoctlLog
 from accelemu.tools.clients.stand_ins import FORM, StandIn, load_stand_ins
 from accelemu.tools.machine import Machine
@@ -14,12 +15,20 @@ from accelemu.uapi.errors import InputError
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+def _load_stand_ins(ctx: click.Context, _: click.Parameter, specs: Sequence[str]) -> list[StandIn]:
+    if ctx.resilient_parsing:  # The line is only being completed, which must run no file.
+        return []
+    return [each for spec in specs for each in load_stand_ins(spec)]
+
+
 _stand_in_option = click.option(
     "--stand-in",
     "stand_ins",
     multiple=True,
     metavar=FORM,
-    callback=lambda _, __, specs: [each for spec in specs for each in load_stand_ins(spec)],
+    callback=_load_stand_ins,
+    shell_complete=completers.files,
     help="Run a Python function in place of an XDNA overlay, given as an xclbin or a bare image.",
 )
 # Two options, since one with an optional value would take the program's name and overwrite it.

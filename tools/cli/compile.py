@@ -11,7 +11,7 @@ import trio
 
 from accelemu.firmware.profile import Profile, Value
 from accelemu.firmware.sim import VirtualClock
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.kernels.launches import KernelLaunch, find_launch
 from accelemu.tools.kernels.trials import Rig, Trial
 from accelemu.tools.machine import load_profiles, open_machine
@@ -27,8 +27,8 @@ from accelemu.umd.compiler import CompileError, Program
 
 
 @click.command("compile")
-@click.argument("target", metavar="KERNEL.py|WORKLOAD")
-@click.option("-p", "parameters", multiple=True, metavar="KEY=VALUE", help="As for `run`.")
+@click.argument("target", metavar="KERNEL.py|WORKLOAD", shell_complete=completers.targets)
+@options.parameters_option("As for `run`.")
 @click.option("--kernel", metavar="NAME", help="Which kernel.  [default: the first launched]")
 @click.option(
     "--after",
@@ -46,14 +46,14 @@ from accelemu.umd.compiler import CompileError, Program
     metavar="FILE",
     help="Run an edited dump under the checker, and compare it with the kernel.",
 )
-@click.option("--timing-only", is_flag=True, help="Skip the arithmetic in those runs.")
+@options.timing_only_option
 @options.device_option
 @options.set_option
 @options.seed_option
 @options.json_option
 def command(
     target: str,
-    parameters: tuple[str, ...],
+    parameters: dict[str, str],
     kernel: str | None,
     after: tuple[str, ...],
     plan: bool,
@@ -81,7 +81,7 @@ def command(
         contextlib.ExitStack() as stack,
     ):
         try:
-            body = stack.enter_context(load_body(target, options.parse_pairs("-p", parameters)))
+            body = stack.enter_context(load_body(target, parameters))
             arguments = (body, target, kernel, profile, seed, timing_only)
             launch = trio.run(_find, *arguments, clock=VirtualClock())
         except Exception as error:

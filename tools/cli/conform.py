@@ -10,6 +10,7 @@ import attrs
 import click
 
 from accelemu.firmware.profile import Value, builtin_profiles
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import echo_json, json_option, seed_option, set_option
 from accelemu.tools.conform import report
 from accelemu.tools.conform.case import Case, select_cases
@@ -31,6 +32,7 @@ _DRM_MAJORS = (226, 261)
     "devices",
     multiple=True,
     metavar="NAME|FILE.toml",
+    shell_complete=completers.devices,
     help="A profile to test; repeat for several.  [default: every built-in one]",
 )
 @click.option(
@@ -38,6 +40,7 @@ _DRM_MAJORS = (226, 261)
     "nodes",
     multiple=True,
     metavar="/dev/...",
+    shell_complete=completers.files,
     help="Test a real Linux device instead. Add a vgem node to run more of the cases.",
 )
 @click.option("--list", "list_only", is_flag=True, help="List the cases and run none.")

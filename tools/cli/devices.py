@@ -6,6 +6,7 @@ from collections import Counter
 import click
 
 from accelemu.firmware.profile import STATUSES, Profile, Value, builtin_profiles
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import echo_json, json_option, set_option
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.text import table
@@ -13,7 +14,9 @@ from accelemu.uapi.errors import InputError
 
 
 @click.command("devices")
-@click.argument("name", required=False, metavar="[NAME|FILE.toml]")
+@click.argument(
+    "name", required=False, metavar="[NAME|FILE.toml]", shell_complete=completers.devices
+)
 @click.option("--toml", "as_toml", is_flag=True, help="Print the profile as a file to edit.")
 @set_option
 @json_option

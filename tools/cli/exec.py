@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.serve import MachineOptions, machine_options, run_machine
 from accelemu.tools.preload import client, program
 from accelemu.tools.preload.server import Server, allow_many_descriptors
@@ -19,9 +20,16 @@ from accelemu.uapi.errors import InputError
     is_flag=False,
     flag_value="",
     metavar="[SOCKET]",
+    shell_complete=completers.files,
     help="Use the machine of `accelemu serve`, not one of its own.",
 )
-@click.argument("argv", nargs=-1, required=True, metavar="-- PROGRAM [ARGUMENT]...")
+@click.argument(
+    "argv",
+    nargs=-1,
+    required=True,
+    metavar="-- PROGRAM [ARGUMENT]...",
+    shell_complete=completers.files,
+)
 def command(connect: str | None, argv: tuple[str, ...], **given: Any) -> None:
     """Run an unmodified Linux program on an emulated machine, and exit with its status.
 

@@ -10,7 +10,7 @@ import attrs
 import click
 
 from accelemu.firmware.profile import Value
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.explore.draw import Space
 from accelemu.tools.explore.search import search, shrink
 from accelemu.tools.explore.trial import DIED, OUT_OF_TIME, Trial, Verdict, run_trial
@@ -39,10 +39,15 @@ class _Tally:
 
 
 @click.command("explore")
-@click.argument("target", metavar="SCRIPT.py|WORKLOAD")
+@click.argument("target", metavar="SCRIPT.py|WORKLOAD", shell_complete=completers.targets)
 @click.option("--seeds", type=click.IntRange(1), default=100, show_default=True, metavar="N")
 @click.option("--faults", "with_faults", is_flag=True, help="Inject faults as well.")
-@click.option("--kinds", metavar="KIND,...", help="Inject faults, of these kinds only.")
+@click.option(
+    "--kinds",
+    metavar="KIND,...",
+    shell_complete=completers.one_of(lambda: _fault_kinds(None, with_faults=True)),
+    help="Inject faults, of these kinds only.",
+)
 @click.option("--keep-going", is_flag=True, help="Run every seed, and report each way to fail.")
 @options.jobs_option
 @options.cluster_option
@@ -54,7 +59,7 @@ class _Tally:
     metavar="SECONDS",
     help="Of CPU time, for one seed.",
 )
-@options.pairs_option("-p", "parameters", "KEY=VALUE", "A parameter of the script's main.")
+@options.parameters_option("A parameter of the script's main.")
 @options.timing_only_option
 @options.check_option
 @options.fault_option

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from accelemu.firmware.profile import DEFAULT_DEVICE, Value, parse_value
+from accelemu.tools.cli import completers
 from accelemu.uapi.errors import InputError
 
 device_option = click.option(
@@ -14,6 +16,7 @@ device_option = click.option(
     "devices",
     multiple=True,
     metavar="NAME|FILE.toml",
+    shell_complete=completers.devices,
     help=f"A profile to boot; repeat for several devices.  [default: {DEFAULT_DEVICE}]",
 )
 set_option = click.option(
@@ -22,6 +25,7 @@ set_option = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=lambda _, __, items: parse_values("--set", items),
+    shell_complete=completers.figures,
     help="Override a figure of the profile; `accelemu devices NAME` lists them.",
 )
 seed_option = click.option(
@@ -39,6 +43,10 @@ fault_option = click.option(
     metavar="KIND[:KEY=VALUE,...]|FILE.toml",
     help="Inject a fault, such as hang:nth=3; repeat for several. `--fault help` lists the kinds.",
     callback=lambda ctx, _, faults: _list_faults(ctx) if "help" in faults else faults,
+    shell_complete=completers.faults,
+)
+trace_option = click.option(
+    "--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace."
 )
 check_option = click.option(
     "--check", is_flag=True, help="Report races and other misuse, whatever the timing."
@@ -55,11 +63,29 @@ cluster_option = click.option(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 
-def pairs_option(flag: str, name: str, metavar: str, help_: str) -> Callable[[Any], Any]:
+def parameters_option(help_: str, metavar: str = "KEY=VALUE") -> Callable[[Any], Any]:
+    return pairs_option("-p", "parameters", metavar, help_, completers.parameters)
+
+
+def arrays_option(flag: str, name: str, help_: str) -> Callable[[Any], Any]:
+    return pairs_option(flag, name, "NAME=FILE.npy", help_, completers.arrays(name.upper()))
+
+
+def pairs_option(
+    flag: str, name: str, metavar: str, help_: str, completer: completers.Completer
+) -> Callable[[Any], Any]:
     def parse(_: click.Context, __: click.Parameter, items: tuple[str, ...]) -> dict[str, str]:
         return parse_pairs(flag, items)
 
-    return click.option(flag, name, multiple=True, metavar=metavar, callback=parse, help=help_)
+    return click.option(
+        flag,
+        name,
+        multiple=True,
+        metavar=metavar,
+        callback=parse,
+        shell_complete=completer,
+        help=help_,
+    )
 
 
 def parse_pairs(option: str, items: Iterable[str]) -> dict[str, str]:
@@ -83,6 +109,8 @@ def parse_values(option: str, items: Iterable[str]) -> dict[str, Value]:
 def _list_faults(ctx: click.Context) -> None:
     from accelemu.tools.faults import KINDS
 
+    if ctx.resilient_parsing:  # The line is only being completed.
+        return
     click.echo("Each takes at, nth, times and chance, and:")
     for name, kind in KINDS.items():
         click.echo(f"  {name:20} {', '.join(kind.keys.split())}".rstrip())

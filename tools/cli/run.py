@@ -12,7 +12,7 @@ import click
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
 from accelemu.firmware.sim.faults import Injection
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.machine import Machine, load_profiles
 from accelemu.tools.run import report
 from accelemu.tools.run.activity import Activity
@@ -35,18 +35,25 @@ class _RunCommand(click.Command):
 
 
 @click.command("run", cls=_RunCommand)
-@click.argument("target", metavar="WORKLOAD|SCRIPT.py|MODEL.onnx|LAYERS.csv|CAPTURE")
-@options.pairs_option(
-    "-p", "parameters", "KEY=VALUE", "A parameter of the workload, or of the script's main."
+@click.argument(
+    "target",
+    metavar="WORKLOAD|SCRIPT.py|MODEL.onnx|LAYERS.csv|CAPTURE",
+    shell_complete=completers.targets,
 )
-@options.pairs_option("--in", "inputs", "NAME=FILE.npy", "An input array.")
-@options.pairs_option("--out", "outputs", "NAME=FILE.npy", "Where to save an output array.")
-@click.option("--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace.")
+@options.parameters_option("A parameter of the workload, or of the script's main.")
+@options.arrays_option("--in", "inputs", "An input array.")
+@options.arrays_option("--out", "outputs", "Where to save an output array.")
+@options.trace_option
 @click.option("--csv", type=click.Path(path_type=Path), metavar="FILE", help="Save its table.")
-@click.option("--timing-only", is_flag=True, help="Skip the arithmetic; the times are the same.")
+@options.timing_only_option
 @options.check_option
 @options.fault_option
-@click.option("--policy", metavar="NAME|FILE.py:CLASS", help="The scheduler's: fifo, rr or fair.")
+@click.option(
+    "--policy",
+    metavar="NAME|FILE.py:CLASS",
+    shell_complete=completers.policies,
+    help="The scheduler's: fifo, rr or fair.",
+)
 @options.device_option
 @options.set_option
 @options.seed_option

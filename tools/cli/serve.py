@@ -48,10 +48,8 @@ def machine_options(command: F) -> F:
         options.device_option,
         options.set_option,
         options.seed_option,
-        click.option(
-            "--trace", type=click.Path(path_type=Path), metavar="FILE", help="Record a trace."
-        ),
-        click.option("--timing-only", is_flag=True, help="Skip the engines' arithmetic."),
+        options.trace_option,
+        options.timing_only_option,
         options.check_option,
         options.fault_option,
         client_options,

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from accelemu.firmware.profile import DEFAULT_DEVICE
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.faults import parse_faults
 from accelemu.tools.plot import check_plot
 from accelemu.tools.run.arrays import load_array
@@ -27,17 +27,30 @@ _MAX_ROWS = 60
 
 
 @click.command("sweep")
-@click.argument("target", metavar="WORKLOAD|SCRIPT.py|MODEL.onnx", required=False)
-@options.pairs_option("-p", "parameters", "KEY=VALUES", "A parameter of the workload or script.")
-@options.pairs_option("--set", "figures", "KEY=VALUES", "A figure of the profile.")
+@click.argument(
+    "target",
+    metavar="WORKLOAD|SCRIPT.py|MODEL.onnx",
+    required=False,
+    shell_complete=completers.targets,
+)
+@options.parameters_option("A parameter of the workload or script.", "KEY=VALUES")
+@options.pairs_option(
+    "--set", "figures", "KEY=VALUES", "A figure of the profile.", completers.figures
+)
 @click.option(
     "--device",
     "devices",
     multiple=True,
     metavar="NAME|FILE.toml,...",
+    shell_complete=completers.devices,
     help=f"Profiles to compare; repeat it for several devices.  [default: {DEFAULT_DEVICE}]",
 )
-@click.option("--policy", metavar="NAME|FILE.py:CLASS,...", help="The scheduler's: fifo, rr, fair.")
+@click.option(
+    "--policy",
+    metavar="NAME|FILE.py:CLASS,...",
+    shell_complete=completers.policies,
+    help="The scheduler's: fifo, rr, fair.",
+)
 @click.option(
     "--seeds",
     type=click.IntRange(1, MAX_POINTS),
@@ -45,7 +58,7 @@ _MAX_ROWS = 60
     metavar="N",
     help="Run each point with this many, from --seed on.",
 )
-@options.pairs_option("--in", "inputs", "NAME=FILE.npy", "An input array, for every point.")
+@options.arrays_option("--in", "inputs", "An input array, for every point.")
 @click.option("--csv", "-o", type=_FILE, metavar="FILE", help="Save the results.")
 @click.option("--plot", type=_FILE, metavar="FILE.png|svg", help="Draw them.")
 @click.option("--x", metavar="KEY", help="The axis to draw along.  [default: the longest]")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import echo_json, json_option
 from accelemu.tools.cli.trace_options import file_argument, filter_options
 from accelemu.tools.trace import check, critical, diff, fences, summary_text, timeline, why
@@ -104,6 +105,7 @@ def timeline_command(
     is_flag=False,
     flag_value="-",
     metavar="[OUT.dot]",
+    shell_complete=completers.files,
     help="Write the dependency graph for Graphviz, to standard output if no file is named.",
 )
 @all_option
@@ -174,8 +176,8 @@ def check_command(file: str, filters: Filters, everything: bool, as_json: bool) 
 
 
 @command.command("diff")
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", shell_complete=completers.files)
+@click.argument("b", shell_complete=completers.files)
 @filter_options
 @all_option
 @json_option

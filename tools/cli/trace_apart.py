@@ -6,7 +6,7 @@ import click
 
 from accelemu.tools.cli.options import json_option
 from accelemu.tools.cli.trace import all_option, show
-from accelemu.tools.cli.trace_graph_options import graph_option, run_option
+from accelemu.tools.cli.trace_options import file_argument, graph_option, run_option
 from accelemu.tools.trace.documents import Document, count, file_notes, lines, sections, short_table
 from accelemu.tools.trace.graphs import GraphRun, choose_run
 from accelemu.tools.trace.reader import open_trace
@@ -17,7 +17,7 @@ _ROWS = 40
 
 
 @click.command("apart")
-@click.argument("file", metavar="FILE")
+@file_argument
 @click.argument("names", nargs=-1, metavar="[A B]")
 @graph_option
 @run_option

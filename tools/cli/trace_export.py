@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
 from accelemu.tools.cli.trace_options import file_argument, filter_options
 from accelemu.tools.cli.trace_output import announce, choose_output, open_output
@@ -24,6 +25,7 @@ _TEXT_SUFFIXES = (".ftrace", ".txt", ".log")
     "-o",
     "--output",
     metavar="OUT",
+    shell_complete=completers.files,
     help="Where to write, or - for stdout.  [default: FILE's name with .pftrace or .ftrace]",
 )
 @click.option(

@@ -4,9 +4,10 @@ import itertools
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
 from accelemu.tools.cli.trace import all_option, echo_text, show
-from accelemu.tools.cli.trace_graph_options import graph_option, run_option
+from accelemu.tools.cli.trace_options import file_argument, graph_option, run_option
 from accelemu.tools.trace.graphs import choose_run
 from accelemu.tools.trace.lint import qnn, report
 from accelemu.tools.trace.lint.profile import Lint, clock_of, lint
@@ -18,8 +19,8 @@ _HEAD_LINES = 2000
 
 
 @click.command("lint")
-@click.argument("file", metavar="FILE")
-@click.argument("other", required=False, metavar="[OTHER]")
+@file_argument
+@click.argument("other", required=False, metavar="[OTHER]", shell_complete=completers.files)
 @graph_option
 @run_option
 @click.option("--ops", "by_op", is_flag=True, help="A row for each op that the nodes became.")

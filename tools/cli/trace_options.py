@@ -1,4 +1,4 @@
-"""The argument and the filters that every `accelemu trace` subcommand takes."""
+"""The argument, the filters and the options that the `accelemu trace` subcommands share."""
 
 import functools
 from collections.abc import Callable
@@ -6,9 +6,15 @@ from typing import Any
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.trace.selection import Filters, parse_time
 
-file_argument = click.argument("file", metavar="FILE")
+file_argument = click.argument("file", metavar="FILE", shell_complete=completers.files)
+
+graph_option = click.option("--graph", metavar="NAME", help="Only the runs of this graph.")
+run_option = click.option(
+    "--run", "number", type=click.IntRange(1), metavar="N", help="Which run.  [default: the last]"
+)
 
 _OPTIONS = (
     click.option("--from", "start", metavar="TIME", help="Leave out what is earlier, as in 250us."),

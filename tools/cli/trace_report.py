@@ -2,6 +2,7 @@
 
 import click
 
+from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
 from accelemu.tools.cli.trace_options import file_argument, filter_options
 from accelemu.tools.cli.trace_output import announce, choose_output, open_output
@@ -16,6 +17,7 @@ from accelemu.tools.trace.selection import Filters, select
     "-o",
     "--output",
     metavar="OUT",
+    shell_complete=completers.files,
     help="Where to write, or - for stdout.  [default: FILE's name with .html]",
 )
 @json_option

@@ -11,7 +11,7 @@ import trio
 
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import VirtualClock
-from accelemu.tools.cli import options
+from accelemu.tools.cli import completers, options
 from accelemu.tools.clients.xclbin import KERNEL, write_xclbin
 from accelemu.tools.machine import Machine, load_profiles, open_machine
 from accelemu.tools.run.parameters import bind_parameters, require_positive
@@ -25,15 +25,12 @@ from accelemu.umd.xdna import Program, compile_matmul
 
 
 @click.command("xclbin")
-@click.argument("source", metavar="matmul|SCRIPT.py")
-@click.option(
-    "-p",
-    "parameters",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=lambda _, __, items: options.parse_pairs("-p", items),
-    help="For matmul: m, k, n, dtype, out, tile and columns.",
+@click.argument(
+    "source",
+    metavar="matmul|SCRIPT.py",
+    shell_complete=completers.one_of(lambda: ["matmul"], or_file=True),
 )
+@options.parameters_option("For matmul: m, k, n, dtype, out, tile and columns.")
 @click.option(
     "-o",
     "output",
@@ -41,7 +38,13 @@ from accelemu.umd.xdna import Program, compile_matmul
     metavar="FILE.xclbin",
     help="The control code goes beside it, in FILE.bin.  [default: the source's name]",
 )
-@click.option("--device", default="xdna-npu4", show_default=True, metavar="NAME|FILE.toml")
+@click.option(
+    "--device",
+    default="xdna-npu4",
+    show_default=True,
+    metavar="NAME|FILE.toml",
+    shell_complete=completers.devices,
+)
 @options.set_option
 @options.json_option
 def command(
