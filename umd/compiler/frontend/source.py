@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import functools
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable
@@ -68,9 +69,14 @@ class Source:
 
 
 def assigned(statements: Iterable[ast.AST]) -> list[str]:
-    nodes = (node for statement in statements for node in ast.walk(statement))
-    names = (n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(name for statement in statements for name in _targets(statement)))
+
+
+@functools.lru_cache(4096)
+def _targets(statement: ast.AST) -> tuple[str, ...]:
+    """The search for tiles records a kernel many times."""
+    nodes = ast.walk(statement)
+    return tuple(n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
 
 
 def _spelling(node: ast.AST) -> str:
