@@ -20,7 +20,7 @@ from accelemu.umd.llm import gguf_file
 from accelemu.umd.llm.config import BUILT_IN, EMBEDDING, FINAL_NORM, HEAD, Config, in_layer
 from accelemu.umd.llm.tokenizer import Tokenizer
 from accelemu.umd.llm.weights import Weight
-from accelemu.umd.ops.call import FLOATS
+from accelemu.umd.ops.call import is_float
 from accelemu.umd.safetensors import read_index
 
 _EXPECTED = "a folder with config.json and model.safetensors, a GGUF file, or OWNER/NAME on the hub"
@@ -104,7 +104,7 @@ class _Folder(Checkpoint):
     def _find_weights(self) -> Mapping[str, Weight]:
         stored = {name: a for path in self._shards() for name, a in read_index(path).items()}
         for name, array in stored.items():
-            if array.dtype not in FLOATS:
+            if not is_float(array.dtype):
                 raise InputError(f"{array.path}: {name!r} holds {array.dtype}; expected floats")
         return {name: Weight(name, array.shape, array) for name, array in stored.items()}
 

@@ -18,7 +18,6 @@ from accelemu.umd.device import Device
 Operand: TypeAlias = Any
 """A numpy array, a buffer of the device, or a tensor of a graph."""
 
-FLOATS = tuple(NUMPY_TYPES[each] for each in (DType.F32, DType.F16, DType.BF16))
 
 
 @attrs.frozen(eq=False)
@@ -82,9 +81,14 @@ def expect(name: str, operand: Operand, *axes: int | str) -> tuple[int, ...]:
     return shape
 
 
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of the devices' floats. bfloat16 comes last, being slow to import."""
+    return any(dtype == NUMPY_TYPES[each] for each in (DType.F32, DType.F16, DType.BF16))
+
+
 def expect_floats(name: str, operand: Operand) -> np.dtype[Any]:
     dtype = dtype_of(operand)
-    if dtype not in FLOATS:
+    if not is_float(dtype):
         raise InputError(f"{name} must hold float32, float16 or bfloat16, not {dtype}")
     return dtype
 
