@@ -19,7 +19,7 @@ import random
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from heapq import heapify, heappop, heappush
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import trio
 from trio.lowlevel import (
@@ -345,7 +345,7 @@ class Simulator:
         if when is not None:
             self._schedule(task, when)
         if not task.foreign:
-            task.detached, task.step = True, task.trio_task.coro.send
+            task.detached, task.step = True, cast(Any, task.trio_task.coro).send
             await temporarily_detach_coroutine_object(task.abort)
             return
         self._tasks[task.trio_task] = task

@@ -1,6 +1,7 @@
 """Buffers, streams and events."""
 
 import errno
+import sys
 
 import numpy as np
 import pytest
@@ -163,3 +164,26 @@ async def test_a_device_with_no_engines_is_refused(machine):
 async def test_an_array_is_no_launch_argument(stream):
     with pytest.raises(InputError, match=r"not ndarray; `device\.upload`"):
         await stream.launch(append(), np.zeros(3))
+
+
+async def test_a_fault_names_the_line_that_built_its_packet(stream, number):
+    bad = CommandBuilder()
+    bad.store(16, 1)
+    line = sys._getframe().f_lineno - 1
+    await stream.run(append(), number, 1)
+    events = [await stream.launch(cb, number, 1) for cb in (append(), bad, append())]
+    await events[0].wait()
+    with pytest.raises(JobError, match=rf"STORE at offset 0x0\), from test_streams.py:{line}$"):
+        await events[2].wait()
+
+
+async def test_a_deadlock_lists_the_jobs_that_the_runtime_holds_back(device, stream, number):
+    ping, pong = (await device.timeline()).at(1), (await device.timeline()).at(1)
+    other = await device.stream()
+    await other.launch(append(), number, 1, wait=[ping], signal=[pong], name="first")
+    with pytest.raises(DeadlockError) as caught:
+        await stream.run(append(), number, 2, wait=[pong], signal=[ping], name="second")
+    first, second = caught.value.__notes__
+    assert f"job 'first' (INC-10): it needs {ping}, and signals {pong}" in first
+    assert f"job 'second' (INC-10): it needs {pong}, and signals {ping}" in second
+    await ping.timeline.signal(1)

@@ -81,7 +81,7 @@ def only_error(error: BaseException) -> BaseException:
 def describe_error(error: BaseException, target: Path) -> str:
     leaf = only_error(error)
     if isinstance(leaf, JobError | DeadlockError):
-        return f"{line_in(target, leaf)}{leaf}"
+        return "\n".join([f"{line_in(target, leaf)}{leaf}", *getattr(leaf, "__notes__", ())])
     if isinstance(leaf, OSError) and target.suffix.lower() != ".py":
         return f"a system call failed: {leaf}"
     return f"{target} failed:\n{script_traceback(target, leaf).rstrip()}"

@@ -6,9 +6,10 @@ back here, with the jobs behind it, until that signal has gone in.
 """
 
 import errno
+import itertools
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple, SupportsBytes
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsBytes
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from accelemu.uapi.syscalls import drm_ioctl
 from accelemu.uapi.trace.runtime import Launch
 from accelemu.umd.errors import JobError
 from accelemu.umd.native.buffer import Buffer
+from accelemu.umd.native.sources import Sources
 from accelemu.umd.native.submission import Submission
 from accelemu.umd.native.timeline import Point, Timeline
 
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 4096
 """A launch beyond this many unfinished jobs first waits for half of them."""
 
+_EXPLAINED_JOBS = 3
 _SUBMIT: int = abi.DRM_IOCTL_ACCELEMU_GROUP_SUBMIT
 _READ: int = abi.DRM_ACCELEMU_BO_ACCESS_READ
 _WRITE: int = abi.DRM_ACCELEMU_BO_ACCESS_WRITE
@@ -54,6 +57,7 @@ class Event(Point):
         """
         await self.ended(timeout)
         await self.stream.check(self)
+        self.stream.sources.forget_before(self.job or 0)
         if not self.stream.device.coherent:
             for buffer in self._buffers:
                 await buffer.sync(for_device=False)
@@ -79,8 +83,16 @@ class _Held(NamedTuple):
     signals: Sequence[Point]
     """Besides the event."""
     requested: int
-    source: tuple[bytes, Line | None] | None
-    """For the checker: its code, and the line that launched it."""
+    code: bytes
+    line: Line | None
+    """For the checker: the one that launched it."""
+
+    def __str__(self) -> str:
+        waits = [point for point in self.waits if point.value > point.timeline.submitted]
+        name = f"job '{self.event.name}'" if self.event.name else "a job"
+        wanted = " and ".join(map(str, waits)) or "the jobs ahead of it"
+        signals = " and ".join(map(str, (*self.signals, self.event)))
+        return f"the runtime holds back {name} (INC-10): it needs {wanted}, and signals {signals}"
 
 
 class Stream:
@@ -91,6 +103,7 @@ class Stream:
         self.timeline = timeline
         self.finished = 0
         """How many of its jobs are known to have ended."""
+        self.sources = Sources(MAX_IN_FLIGHT)
         self._group = group
         self._submission = Submission(group, timeline)
         self._held: deque[_Held] = deque()
@@ -141,18 +154,18 @@ class Stream:
         event = self._last = Event(self, self._last.value + 1 if self._last else 1, name, buffers)
         for buffer in (program, *buffers, *reads, *writes):
             buffer.note_use(event)
-        source = (code, user_line()) if device.process.trace.probe else None
+        line = user_line() if device.process.trace.probe else None
         job = event, program.address, len(code), blocks, words, accesses
-        self._held.append(tuple.__new__(_Held, (*job, wait, signal, requested, source)))
+        self._held.append(tuple.__new__(_Held, (*job, wait, signal, requested, code, line)))
         device.holding[self] = None
         await device.submit_ready()
         return event
 
     async def run(
-        self, commands: SupportsBytes | bytes, *args: Buffer | int, blocks: int = 1, name: str = ""
+        self, commands: SupportsBytes | bytes, *args: Buffer | int, **options: Any
     ) -> None:
-        """Launch a command buffer and wait for it."""
-        await (await self.launch(commands, *args, blocks=blocks, name=name)).wait()
+        """`launch` a command buffer, with any of its options, and wait for it."""
+        await (await self.launch(commands, *args, **options)).wait()
 
     async def synchronize(self) -> None:
         """Wait for every job launched so far, and raise `JobError` if any failed."""
@@ -193,6 +206,10 @@ class Stream:
         waits = self._held[0].waits
         return not waits or all(point.value <= point.timeline.submitted for point in waits)
 
+    def explain(self) -> list[str]:
+        """The first jobs that it holds back."""
+        return [str(held) for held in itertools.islice(self._held, _EXPLAINED_JOBS)]
+
     def missing_signals(self, event: Event) -> list[Point]:
         """The points with no fence yet that hold back `event`, or a job ahead of it."""
         waits = (
@@ -203,7 +220,7 @@ class Stream:
     async def submit_next(self) -> None:
         device = self.device
         held = self._held[0]
-        event, address, size, blocks, args, accesses, waits, signals, requested, source = held
+        event, address, size, blocks, args, accesses, waits, signals, requested, code, line = held
         syncs = _sync_ops(waits, signals) if waits or signals else ()
         submission, process = self._submission, device.process
         submission.fill(event.value, address, size, blocks, args, syncs, accesses)
@@ -213,8 +230,9 @@ class Stream:
             await self._refused(error, (event, *signals))
         else:
             event.job = submission.fields.job_id
-            if source and (probe := process.trace.probe):
-                probe.launch(event.job, event.name, *source)
+            self.sources.add(event.job, code)
+            if probe := process.trace.probe:
+                probe.launch(event.job, event.name, code, line)
             if process.trace.on:
                 process.trace.emit(Launch(process.pid, event.job, event.name, requested))
         for point in (event, *signals):
@@ -241,7 +259,7 @@ class Stream:
         request = abi.DRM_IOCTL_ACCELEMU_GROUP_GET_STATE
         state = await self.device.ioctl(request, group_handle=self._group)
         message = ffi.string(state.message).decode(errors="replace")
-        message = message.removeprefix(f"job {state.job_id} ")
+        message = self.sources.annotate(state.job_id, message.removeprefix(f"job {state.job_id} "))
         if not state.state:
             self._succeeded = max(self._succeeded, finished)
         elif state.state & abi.DRM_ACCELEMU_GROUP_STATE_INNOCENT:

@@ -84,6 +84,12 @@ class Timeline:
             if error.errno != errno.ETIME:
                 raise
             raise TimeoutError("the wait timed out, and the work is still pending") from None
+        except RuntimeError as deadlock:
+            # The kernel's account of it cannot have the jobs that it has yet to be given.
+            for stream in self.device.holding:
+                for line in stream.explain():
+                    deadlock.add_note(f"  {line}")
+            raise
 
     async def _call(self, request: int, points: object, **fields: int) -> None:
         handles = np.array([self.handle], np.uint32)
@@ -98,6 +104,9 @@ class Point:
     def __init__(self, timeline: Timeline, value: int) -> None:
         self.timeline = timeline
         self.value = value
+
+    def __str__(self) -> str:
+        return f"point {self.value} of timeline {self.timeline.handle}"
 
     async def wait(self, timeout: float | None = None) -> None:
         """Block until it is reached, or raise `TimeoutError` after that many virtual seconds."""
