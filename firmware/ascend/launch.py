@@ -101,6 +101,8 @@ class Launch:
             unit = IssuingUnit(self, core, (block, role))
             self.resident[block].append(unit)
             self._running.add(unit)
+            if self.probe and core in self._left_behind:
+                self.probe.hand_over(unit.memory)
             for stamp in self._left_behind.get(core, ()):
                 self.acquire(unit.name, stamp)
             unit.start(self._program, registers)

@@ -96,6 +96,9 @@ class JobProbe(Protocol):
     def flush(self, agent: str, region: Region | None) -> None:
         """The device's data cache writes back and drops a range, or everything."""
 
+    def hand_over(self, memory: Memory) -> None:
+        """A new block gets these scratchpads, and may not count on what the last one left."""
+
     def allot(self, thread: "Thread", name: str, region: Region, confines: bool) -> None:
         """The ALLOT packet."""
 

@@ -180,6 +180,9 @@ class Wave(Thread):
         for region in regions:
             self.memory.check(region, access)
         if probe := self.context.probe:
+            if (odd := addresses[addresses % size != 0]).size:
+                message = f"a lane's scalar of {size} bytes is at {odd[0] & OFFSET_MASK:#x}"
+                probe.report("misaligned", message, at)
             probe.access(self.name, what, self.memory, regions, at, write=write)
         return found
 

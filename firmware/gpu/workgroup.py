@@ -58,6 +58,8 @@ class Workgroup(BlockingThread):
         self._instructions = self._active = 0
         self._forked = []
         self.simds = self.unit.admit(self._launch.needs)
+        if probe := self.context.probe:
+            probe.hand_over(self.memory)
 
     def leave(self) -> None:
         self.unit.release(self._launch.needs, self.simds)

@@ -193,6 +193,11 @@ class JobChecker:
             for cache in self._caches.values():
                 cache.flush(region, actor.slot, stamp)
 
+    def hand_over(self, memory: Memory) -> None:
+        for space in memory.sizes:
+            if state := self._scratchpads.get(memory.scratchpad(space << SPACE_SHIFT)):
+                state.forget_writes()
+
     def allot(self, thread: Thread, name: str, region: Region, confines: bool) -> None:
         state = self._scratchpad(thread.memory, region.address, thread.name)
         part = Region(region.address & OFFSET_MASK, region.row_bytes)

@@ -66,6 +66,8 @@ class ScratchpadState:
         self.allotments: dict[Region, str] = {}
         self._reporter = reporter
         self._written = np.zeros(scratchpad.size, np.uint8)
+        self._vetted: list[Cell] = []
+        self._writer = "job"
 
     def vet(self, cell: Cell, event: Event, needed: list[Region]) -> None:
         """Of a read, only the bytes in `needed` must have been written."""
@@ -76,6 +78,14 @@ class ScratchpadState:
                 self._report_unwritten(Touch(event, cell.region, False), part, rows)
                 return
         cell.vetted = True
+        self._vetted.append(cell)
+
+    def forget_writes(self) -> None:
+        """Another block has it now. Which blocks share a core is up to the dispatcher."""
+        self._writer = "block"
+        self._written.fill(0)
+        while self._vetted:
+            self._vetted.pop().vetted = False
 
     def allot(self, name: str, region: Region, own: Region | None) -> None:
         """It replaces those that it meets, except `own`, the range of the task that it is in."""
@@ -119,7 +129,7 @@ class ScratchpadState:
             for at in (int(flat.argmin()), flat.size - 1 - int(flat[::-1].argmin()))
         )
         span, size = (first, last + 1), flat.size - int(np.count_nonzero(flat))
-        message = f"this job has not written {where(self.name, span, size)}"
+        message = f"this {self._writer} has not written {where(self.name, span, size)}"
         self._unwritten_reads[touch.event, touch.region] = self._reporter.report(
             "unwritten-read", message, [touch], memory=self.name, span=span
         )
