@@ -1,7 +1,7 @@
-"""Memory that both sides see: a numpy array for the program, and an address for the device."""
+"""A native device's buffer: a GEM object, mapped into the process and bound in the GPUVM."""
 
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from accelemu.uapi.errors import InputError
 from accelemu.uapi.probe import user_line
 from accelemu.uapi.structs import abi
 from accelemu.uapi.syscalls import Mapping
+from accelemu.umd.mapped import MappedBuffer
 from accelemu.umd.matmul import Array
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from accelemu.umd.native.stream import Event, Stream
 
 
-class Buffer:
+class Buffer(MappedBuffer):
     """Make one with `device.buffer` or `device.upload`."""
 
     def __init__(
@@ -28,34 +29,19 @@ class Buffer:
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
     ) -> None:
+        super().__init__(device.process, handle, address, mapping, shape, dtype)
         self.device = device
-        self.handle = handle
-        self.address = address
-        self._mapping = mapping
-        self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
         self._last_use: dict[Stream, Event] = {}
-        self._probe = device.process.trace.probe
         self.on_host = True
         """Whether the host has it mapped."""
         self.mapped_bytes: int = mapping.data.size
         self._line = user_line()
-        if self._probe:
-            self._probe.buffer(self._array)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.free()
 
     @property
     def array(self) -> Array:
-        """The memory itself, not a copy. Wait for a job's event before reading what it writes."""
-        if self._array is None:
-            raise InputError("the buffer has been freed")
-        if not self.on_host:
+        if self._array is not None and not self.on_host:
             raise InputError("the buffer has been unmapped from the host")
-        return self._probe.watch(self._array) if self._probe else self._array
+        return super().array
 
     def describe_mapping(self) -> str:
         holders = "the host and the device" if self.on_host else "the device alone"
@@ -77,7 +63,6 @@ class Buffer:
             await self.device.process.munmap(self._mapping)
 
     async def free(self) -> None:
-        """Release the memory, once the jobs that were given this buffer have ended."""
         device, process = self.device, self.device.process
         await process.clock.gate()
         if self._array is None:
@@ -112,7 +97,6 @@ class Buffer:
         self._last_use.clear()
 
     async def sync(self, *, for_device: bool) -> None:
-        """Clean or invalidate the CPU's cache, for a device that does not snoop it."""
         if self._array is None:
             return
         process, fd = self.device.process, await self.export()

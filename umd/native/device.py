@@ -18,7 +18,7 @@ from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi, ffi, request_struct
 from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls, drm_ioctl
 from accelemu.umd.cmd.builder import CommandBuilder
-from accelemu.umd.device import Device
+from accelemu.umd.mapped import MappedDevice, checked_shape
 from accelemu.umd.matmul import Array
 from accelemu.umd.native.addresses import AddressAllocator
 from accelemu.umd.native.buffer import Buffer
@@ -62,13 +62,11 @@ def _measure(
     shape: int | tuple[int, ...], dtype: npt.DTypeLike
 ) -> tuple[tuple[int, ...], np.dtype[Any], int]:
     """A buffer's shape and type, checked, and its size in whole pages."""
-    shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
-    if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
-        raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
+    shape, dtype = checked_shape(shape, dtype)
     return shape, dtype, max(-(-math.prod(shape) * dtype.itemsize // PAGE_SIZE), 1) * PAGE_SIZE
 
 
-class NativeDevice(Device):
+class NativeDevice(MappedDevice[Buffer]):
     def __init__(self, process: Syscalls, fd: int, description: Description, vm: int) -> None:
         super().__init__(process, fd, description.name)
         self.figures = description.figures
@@ -100,7 +98,6 @@ class NativeDevice(Device):
             await buffer.free()
 
     async def buffer(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.uint8) -> Buffer:
-        """New memory, zeroed."""
         return await self._allocate(shape, dtype, charged=True)
 
     async def _allocate(
@@ -144,16 +141,6 @@ class NativeDevice(Device):
         await self.bind(bo_handle=handle, va=address, size=size)
         self.buffers[handle] = Buffer(self, handle, address, mapping, shape, dtype)
         return self.buffers[handle]
-
-    async def upload(self, array: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Buffer:
-        """A buffer with a copy of `array`, row by row and in the device's byte order."""
-        array = np.asarray(array)
-        stored = array.dtype if dtype is None else np.dtype(dtype)
-        buffer = await self.buffer(
-            array.shape, stored if stored.isnative else stored.newbyteorder()
-        )
-        buffer.array[...] = array
-        return buffer
 
     async def stream(self, *, ring: str | None = None, priority: str = "medium") -> Stream:
         """A new context, on one of `rings`. Priorities above `medium` need a privileged process."""

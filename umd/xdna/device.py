@@ -16,7 +16,7 @@ from accelemu.uapi.cmd.aie import CORE_ROWS
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi
 from accelemu.uapi.syscalls import Syscalls
-from accelemu.umd.device import Device
+from accelemu.umd.mapped import MappedDevice, checked_shape
 from accelemu.umd.matmul import Array, MatmulSpec, specify
 from accelemu.umd.xdna.context import Context
 from accelemu.umd.xdna.dataflow import Program, Target
@@ -38,7 +38,7 @@ NO_OP = Program(overlay=bytes(8), control=struct.pack("<6B2xIII", 0, 1, 4, 6, 1,
 """TXN control code of one no-op, which needs no overlay."""
 
 
-class XdnaDevice(Device):
+class XdnaDevice(MappedDevice[Buffer]):
     MATMUL_TYPES = ("int8", "bf16")
 
     def __init__(self, memory: Memory, columns: int, *, is_npu1: bool) -> None:
@@ -83,20 +83,11 @@ class XdnaDevice(Device):
         return Target(columns, self._first_shim if columns == self.columns else 0)
 
     async def buffer(self, shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.uint8) -> Buffer:
-        """New memory, zeroed."""
-        shape, dtype = tuple(np.atleast_1d(shape).tolist()), np.dtype(dtype)
-        if dtype.hasobject or not all(isinstance(side, int) and side >= 0 for side in shape):
-            raise InputError(f"a buffer cannot have shape {shape} and type {dtype}")
-        return await self._memory.allocate(abi.AMDXDNA_BO_SHARE, shape, dtype)
+        return await self._memory.allocate(abi.AMDXDNA_BO_SHARE, *checked_shape(shape, dtype))
 
     async def upload(self, array: npt.ArrayLike, dtype: npt.DTypeLike | None = None) -> Buffer:
-        """A buffer with a copy of `array`, row by row and in the device's byte order."""
-        array = np.asarray(array)
-        stored = np.dtype(array.dtype if dtype is None else dtype)
-        buffer = await self.buffer(
-            array.shape, stored if stored.isnative else stored.newbyteorder()
-        )
-        buffer.array[...] = array
+        """It is synced at once: as in XRT, a launch syncs nothing."""
+        buffer = await super().upload(array, dtype)
         await buffer.sync(for_device=True)
         return buffer
 

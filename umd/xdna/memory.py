@@ -2,14 +2,14 @@
 
 import errno
 import mmap
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.structs import Bytes, Struct, abi, request_struct
 from accelemu.uapi.syscalls import Mapping, Syscalls, drm_ioctl
-from accelemu.umd.matmul import Array
+from accelemu.umd.mapped import MappedBuffer
 
 _HEAP_BYTES = 64 << 20
 _PROT_NONE, _MAP_FIXED = 0, 0x10
@@ -94,8 +94,8 @@ class Memory:
         return await self.ioctl(abi.DRM_IOCTL_AMDXDNA_GET_BO_INFO, handle=created.handle)
 
 
-class Buffer:
-    """Make one with `device.buffer` or `device.upload`. The device sees it at `address`."""
+class Buffer(MappedBuffer):
+    """Make one with `device.buffer` or `device.upload`. The device uses the process's address."""
 
     def __init__(
         self,
@@ -105,37 +105,16 @@ class Buffer:
         shape: tuple[int, ...],
         dtype: np.dtype[Any],
     ) -> None:
+        super().__init__(memory.process, handle, mapping.address, mapping, shape, dtype)
         self.memory = memory
-        self.handle = handle
-        self.address = mapping.address
         self.users: list[Any] = []
         """The commands that were given it, and are not known to have ended."""
-        self._mapping = mapping
-        self._array: Array | None = np.ndarray(shape, dtype, mapping.data)
-        self._probe = memory.process.trace.probe
-        if self._probe:
-            self._probe.buffer(self._array)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.free()
-
-    @property
-    def array(self) -> Array:
-        """The memory itself, not a copy. Wait for a command before reading what it writes."""
-        if self._array is None:
-            raise InputError("the buffer has been freed")
-        return self._probe.watch(self._array) if self._probe else self._array
 
     async def sync(self, *, for_device: bool) -> None:
-        """Clean or invalidate the CPU's cache, for a device that does not snoop it."""
         direction = abi.SYNC_DIRECT_TO_DEVICE if for_device else abi.SYNC_DIRECT_FROM_DEVICE
         await self.memory.sync(self.handle, self.array.nbytes, direction)
 
     async def free(self) -> None:
-        """Release the memory, once the commands that were given it have ended."""
         memory = self.memory
         await memory.process.clock.gate()
         while self.users:
