@@ -104,9 +104,8 @@ class Bench:
 
     async def works(self, specs: Sequence[str]) -> list[Work]:
         async with open_machine(self.profile, seed=self.seed, timing_only=self.timing_only) as m:
-            return await make_works(
-                specs, Request(m, Activity(), {}, np.random.default_rng(self.seed))
-            )
+            request = Request(m, Activity(), {}, np.random.default_rng(self.seed))
+            return await make_works(specs, request, await m.open_device())
 
     async def compare(self, groups: Sequence[Sequence[Work]]) -> list[Comparison]:
         comparisons = await self._tune(list(map(_independent, groups)))

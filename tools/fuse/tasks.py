@@ -57,8 +57,8 @@ class _Maker:
         return Task.of_op(self.device, call, np.zeros(call.shape, call.dtype), **tiles)
 
 
-async def make_works(specs: Sequence[str], request: Request) -> list[Work]:
-    maker, works = _Maker(request, await request.machine.open_device()), []
+async def make_works(specs: Sequence[str], request: Request, device: Any) -> list[Work]:
+    maker, works = _Maker(request, device), []
     for spec in specs:
         try:
             works.append(await _make(spec, maker))

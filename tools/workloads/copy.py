@@ -7,7 +7,7 @@ from accelemu.tools.run.reference import compare
 from accelemu.tools.run.request import Outcome, Request
 from accelemu.umd import HexagonBuilder, ops
 from accelemu.umd.hexagon.device import HexagonDevice
-from accelemu.umd.hexagon.streaming import CopyKernel, emit_alone
+from accelemu.umd.hexagon.streaming import CopyKernel
 
 
 async def run(request: Request, *, bytes: int = 16 << 20) -> Outcome:
@@ -15,7 +15,7 @@ async def run(request: Request, *, bytes: int = 16 << 20) -> Outcome:
     device, source = await request.machine.open_device(), request.generate((bytes,), np.uint8)
     if isinstance(device, HexagonDevice):
         cb, name = HexagonBuilder(), f"copy of {bytes:,} bytes"
-        emit_alone(cb, CopyKernel(bytes, src=cb.arg(1), dst=cb.arg(0)))
+        CopyKernel(bytes, src=cb.arg(1), dst=cb.arg(0)).emit(cb)
         copied = await device.compute(cb, name, source.shape, np.uint8, [source])
     else:
         copied = await ops.cast(source, np.uint8).run(device)

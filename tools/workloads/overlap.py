@@ -1,116 +1,62 @@
-"""A matmul, a softmax and a copy: one after another, and then overlapped by one producer.
+"""A matmul, a softmax and a copy: one after another, and then fused by one producer.
 
-Each way is one job, so that neither pays for trips to the host. In series each kernel has all of
-VTCM and its own best pipeline. Overlapped, they share VTCM, and the producer advances the softmax
-and the copy after each HMX push, before it pops.
+In series the jobs are queued together, so neither way pays for trips to the host. This is a first
+look at overlap: `accelemu fuse` tunes both sides, and tries stronger baselines.
 """
+
+from collections.abc import Sequence
 
 import attrs
 import numpy as np
 
-from accelemu.tools.run.activity import JobRecord
+from accelemu.tools.fuse.tasks import Work, make_works
+from accelemu.tools.machine import open_machine
 from accelemu.tools.run.parameters import require_positive
-from accelemu.tools.run.reference import check_matmul, check_softmax, compare
 from accelemu.tools.run.report import timeline
 from accelemu.tools.run.request import Outcome, Request
 from accelemu.tools.text import format_bytes
 from accelemu.uapi.clock import US, format_time
-from accelemu.uapi.errors import InputError
-from accelemu.umd import HexagonBuilder
-from accelemu.umd.hexagon.matmul import emit_matmul
-from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS, MatmulPlan, plan_matmul
-from accelemu.umd.hexagon.streaming import CopyKernel, SoftmaxKernel, emit_alone
-from accelemu.umd.hexagon.target import Target
-from accelemu.umd.matmul import MatmulSpec
-
-_A, _B, _X, _SOURCE, _C, _Y, _COPIED = range(7)
-"""The launch arguments."""
-
-
-@attrs.frozen
-class _Tasks:
-    matmul: MatmulSpec
-    softmax: tuple[int, int]
-    copy: int
-
-    def serial(self, cb: HexagonBuilder, target: Target) -> MatmulPlan:
-        plan = plan_matmul(self.matmul, target)
-        emit_matmul(cb, plan, cb.arg(_A), cb.arg(_B), cb.arg(_C))
-        emit_alone(cb, SoftmaxKernel(target, *self.softmax, cb.arg(_X), cb.arg(_Y)))
-        emit_alone(cb, CopyKernel(self.copy, cb.arg(_SOURCE), cb.arg(_COPIED)))
-        return plan
-
-    def overlapped(self, cb: HexagonBuilder, target: Target) -> MatmulPlan:
-        # One step of each kernel for each HMX job, within a quarter of VTCM for the softmax.
-        share = attrs.evolve(target, vtcm_bytes=target.vtcm_bytes // 4)
-        steps = plan_matmul(self.matmul, target).steps
-        softmax = SoftmaxKernel(share, *self.softmax, cb.arg(_X), cb.arg(_Y), ring=1, steps=steps)
-        plan = plan_matmul(self.matmul, target.after(softmax.vtcm_bytes))
-        copy = CopyKernel(self.copy, cb.arg(_SOURCE), cb.arg(_COPIED), ring=2, steps=plan.steps)
-        jobs = cb.variable()
-
-        def advance() -> None:
-            for kernel in (copy, softmax):
-                first, stop = (n * kernel.steps // plan.steps for n in (jobs, jobs + 1))
-                with cb.loop(first, stop) as step:
-                    kernel.step(cb, step)
-            cb.assign(jobs, jobs + 1)
-
-        softmax.start(cb)
-        emit_matmul(cb, plan, cb.arg(_A), cb.arg(_B), cb.arg(_C), beside=advance)
-        softmax.finish(cb)
-        copy.finish(cb)
-        return plan
+from accelemu.umd.fusion.plan import Plan, Separate
+from accelemu.umd.fusion.scheduler import tuner_for, uploaded
+from accelemu.umd.fusion.task import Task
 
 
 async def run(
     request: Request,
     *,
-    m: int = 1024,
+    m: int = 512,
     n: int = 2048,
     k: int = 2048,
-    softmax_m: int = 2048,
+    softmax_m: int = 1024,
     softmax_n: int = 512,
-    bytes: int = 2 << 20,
+    bytes: int = 4 << 20,
 ) -> Outcome:
     require_positive(m=m, n=n, k=k, softmax_m=softmax_m, softmax_n=softmax_n, bytes=bytes)
     device = await request.hexagon("overlap")
-    target = Target.of(device.figures)
-    if m <= HVX_MAX_ROWS or target.threads < 3:
-        raise InputError(f"overlap needs -p m above {HVX_MAX_ROWS}, and three HVX threads or more")
-    tasks = _Tasks(MatmulSpec(m, n, k), (softmax_m, softmax_n), bytes)
-    a, b, x = (request.generate(shape) for shape in ((m, k), (k, n), tasks.softmax))
-    source = request.generate((bytes,), np.uint8)
-    stream = await device.stream()
-
-    jobs: dict[str, JobRecord] = {}
-    problems = []
-    for name, record in (("serial", tasks.serial), ("overlapped", tasks.overlapped)):
-        cb = HexagonBuilder()
-        plan = record(cb, target)
-        inputs = [await device.upload(each) for each in (plan.pack_a(a), plan.pack_b(b), x, source)]
-        c, y = [await device.buffer(shape, np.float32) for shape in ((m, n), x.shape)]
-        copied = await device.buffer(bytes)
-        done = await stream.launch(cb, *inputs, c, y, copied, name=name)
-        await done.wait()
-        jobs[name] = request.activity.jobs[done.job or 0]
-        if not request.timing_only:
-            checks = {
-                "matmul": check_matmul(c.array, a, b, "fp16", None),
-                "softmax": check_softmax(y.array, x),
-                "copy": compare(copied.array, source),
-            }
-            problems += [f"{name} {task}: {note}" for task, (ok, note) in checks.items() if not ok]
-        for buffer in (*inputs, c, y, copied):
-            await buffer.free()
-
-    serial, overlapped = times = [job.end - job.start for job in jobs.values()]
+    specs = (
+        f"matmul:m={m},n={n},k={k}",
+        f"softmax:m={softmax_m},n={softmax_n}",
+        f"copy:bytes={bytes}",
+    )
+    works = await make_works(specs, request, device)
+    tasks = [work.task for work in works]
+    plans = {
+        "serial": Separate(tasks, [task.tilings[0] for task in tasks], fences=range(len(tasks))),
+        "overlapped": await _fused(request, tasks, device.figures["vtcm.bytes"]),
+    }
+    runs, problems = {}, []
+    for name, plan in plans.items():
+        async with uploaded(device, tasks) as buffers:
+            runs[name] = await plan.measure(device, buffers)
+            if not request.timing_only:
+                problems += _problems(name, works, [np.array(own[0].array) for own in buffers])
+    serial, overlapped = times = [each.time for each in runs.values()]
 
     def show(width: int) -> str:
         charts = [
-            f"{name}: {format_time(time)} on the device\n"
-            + timeline(request.activity, job.start, max(times), width, job.end)
-            for (name, job), time in zip(jobs.items(), times, strict=True)
+            f"{name}: {format_time(each.time)} on the device\n"
+            + timeline(request.activity, each.start, max(times), width, each.start + each.time)
+            for name, each in runs.items()
         ]
         return "\n\n".join(
             [
@@ -118,7 +64,8 @@ async def run(
                 f"copy of {format_bytes(bytes)}",
                 charts[0].rpartition("\n")[0] or charts[0],  # One legend is enough.
                 charts[1],
-                f"speed-up from overlapping: {serial / overlapped:.2f}x",
+                f"speed-up from overlapping: {serial / overlapped:.2f}x; "
+                "`accelemu fuse` tries stronger baselines",
             ]
         )
 
@@ -128,3 +75,25 @@ async def run(
         details={"serial_time_us": serial / US, "overlapped_time_us": overlapped / US},
         show=show,
     )
+
+
+async def _fused(request: Request, tasks: Sequence[Task], vtcm_bytes: int) -> Plan:
+    """Planned on a machine of its own, so that the profiling runs stay out of the trace."""
+
+    def sharing(task: Task) -> Task:
+        fitting = (each for each in task.tilings if each.scratch_bytes <= vtcm_bytes * 3 // 4)
+        return attrs.evolve(task, tilings=(next(fitting, task.tilings[-1]),))
+
+    tasks = list(map(sharing, tasks))
+    async with open_machine(request.machine.profiles[0], timing_only=True) as machine:
+        tuner = tuner_for(device := await machine.open_device(), "narrow")
+        async with uploaded(device, tasks) as buffers:
+            await tuner.profile_all(tasks, buffers)
+        return min(tuner.proposals(tasks)["forced"], key=lambda plan: plan.estimate)
+
+
+def _problems(name: str, works: Sequence[Work], results: Sequence[np.ndarray]) -> list[str]:
+    checks = [
+        (w.task.name, *w.check(result)) for w, result in zip(works, results, strict=True) if w.check
+    ]
+    return [f"{name} {task}: {note}" for task, right, note in checks if not right]

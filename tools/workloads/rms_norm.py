@@ -8,7 +8,7 @@ from accelemu.tools.run.request import Outcome, Request
 from accelemu.uapi.errors import InputError
 from accelemu.umd import HexagonBuilder, ops
 from accelemu.umd.hexagon.device import HexagonDevice
-from accelemu.umd.hexagon.streaming import RmsNormKernel, emit_alone
+from accelemu.umd.hexagon.streaming import RmsNormKernel
 from accelemu.umd.hexagon.target import Target
 from accelemu.umd.matmul import check_values
 
@@ -26,7 +26,7 @@ async def run(request: Request, *, m: int | None = None, n: int | None = None) -
     x = x.astype(np.float32, copy=False)
     if isinstance(device, HexagonDevice):
         cb, (m, n) = HexagonBuilder(), x.shape
-        emit_alone(cb, RmsNormKernel(Target.of(device.figures), m, n, cb.arg(1), cb.arg(0)))
+        RmsNormKernel(Target.of(device.figures), m, n, cb.arg(1), cb.arg(0)).emit(cb)
         y = await device.compute(cb, f"rms_norm {m}x{n}", x.shape, np.float32, [x])
     else:
         y = await ops.rms_norm(x).run(device)

@@ -63,10 +63,7 @@ class Tuner:
 
     async def tune(self, tasks: Sequence[Task], buffers: Buffers) -> Tuning:
         """The runs write to `buffers`, many times over."""
-        for task, own in zip(tasks, buffers, strict=True):
-            for tiling in task.tilings:
-                if tiling not in self.profiles:
-                    self.profiles[tiling] = await self.profile(task, tiling, own)
+        await self.profile_all(tasks, buffers)
         best = {}
         for strategy, plans in self.proposals(tasks).items():
             promising = sorted(plans, key=lambda plan: plan.estimate)[: self._trials]
@@ -75,6 +72,12 @@ class Tuner:
         best["fused"] = min((best[strategy] for strategy in (*BASELINES, "forced")), key=_time)
         profiles = [{each: self.profiles[each] for each in task.tilings} for task in tasks]
         return Tuning({strategy: best[strategy] for strategy in STRATEGIES}, profiles)
+
+    async def profile_all(self, tasks: Sequence[Task], buffers: Buffers) -> None:
+        for task, own in zip(tasks, buffers, strict=True):
+            for tiling in task.tilings:
+                if tiling not in self.profiles:
+                    self.profiles[tiling] = await self.profile(task, tiling, own)
 
     async def profile(self, task: Task, tiling: Tiling, buffers: Sequence[Any]) -> StageProfile:
         raise NotImplementedError

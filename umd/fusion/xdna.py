@@ -67,7 +67,7 @@ class Overlays(Plan):
                 self.overlays, programs, itertools.cycle(contexts)
             ):
                 own = [buffer for task in overlay.first_cores for buffer in buffers[task]]
-                commands.append(await context.submit(program, *own[:MAX_TENSORS]))
+                commands.append(await context.launch(program, *own[:MAX_TENSORS]))
                 if self.waits:
                     await commands[-1].wait()
             fences = [
@@ -147,7 +147,9 @@ class XdnaTuner(Tuner):
 
 
 def _apart(tasks: Sequence[Task], tilings: Sequence[Tiling]) -> Overlays:
-    overlays = [Overlay(tiling.code.columns, {at: 0}) for at, tiling in enumerate(tilings)]
+    """All are as wide as the widest, since only contexts of one width can share a partition."""
+    columns = max(tiling.code.columns for tiling in tilings)
+    overlays = [Overlay(columns, {at: 0}) for at in range(len(tasks))]
     return Overlays(tasks, tilings, overlays, fences=range(len(tasks)))
 
 

@@ -10,7 +10,7 @@ from accelemu.umd.hexagon.attention import Operands, emit_attention
 from accelemu.umd.hexagon.attention_plan import AttentionSpec, plan_attention
 from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import plan_matmul
-from accelemu.umd.hexagon.streaming import SoftmaxKernel, emit_alone
+from accelemu.umd.hexagon.streaming import SoftmaxKernel
 from accelemu.umd.hexagon.target import Target
 from accelemu.umd.matmul import Array, MatmulSpec, check_values
 from accelemu.umd.native.device import NativeDevice
@@ -27,7 +27,7 @@ class HexagonDevice(NativeDevice):
         check_values("x", x, "fp32")
         cb, n = HexagonBuilder(), x.shape[-1]
         m = x.size // n
-        emit_alone(cb, SoftmaxKernel(Target.of(self.figures), m, n, cb.arg(1), cb.arg(0)))
+        SoftmaxKernel(Target.of(self.figures), m, n, cb.arg(1), cb.arg(0)).emit(cb)
         inputs = [x.astype(np.float32, copy=False)]
         return await self.compute(cb, f"softmax {m}x{n}", x.shape, np.float32, inputs)
 

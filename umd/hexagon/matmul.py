@@ -24,20 +24,17 @@ def emit_matmul(
     b: Word,
     c: Word,
     workspace: Word = 0,
-    beside: Callable[[], None] = lambda: None,
 ) -> None:
     """Record `c = a @ b`, given the addresses of `plan.pack_a`, `plan.pack_b` and the result.
 
-    `workspace` is m x n partial sums, if `plan.needs_workspace`. `beside` may record other work
-    to run after each HMX push and before its pop; it must leave thread 0's DMA ring alone, and may
-    find the others flushed.
+    `workspace` is m x n partial sums, if `plan.needs_workspace`.
     """
     cb.require(plan.target.vtcm_base, plan.vtcm_bytes)
     with cb.loop(plan.parts) as part:
         if plan.on_hvx:
             _HvxKernel(cb, plan, a, b, c, workspace, part).emit()
         else:
-            _HmxKernel(cb, plan, a, b, c, workspace, part).emit(beside)
+            _HmxKernel(cb, plan, a, b, c, workspace, part).emit()
 
 
 @attrs.frozen
@@ -93,7 +90,7 @@ class _Kernel:
 
 
 class _HmxKernel(_Kernel):
-    def emit(self, beside: Callable[[], None]) -> None:
+    def emit(self) -> None:
         cb, plan = self.cb, self.plan
         raw, chunks = plan.hmx_layout().raw, plan.n_chunks
         ahead, behind = (2, 1) if plan.pipelined else (1, 0)
@@ -108,7 +105,6 @@ class _HmxKernel(_Kernel):
                 with cb.when(chunk + ahead < chunks):
                     self.fetch_weights(chunk + ahead, raw[chunk])
                 self._multiply(rows, chunk)
-                beside()
                 with cb.when(chunk >= behind):
                     cb.hmx_pop()
                     self._store(row, rows, cb.let(chunk - behind))
@@ -156,7 +152,6 @@ class _HmxKernel(_Kernel):
         cb.label("a_prep")
         blocks = cb.let(ceil_div(rows, TILE) * across)
         with cb.fork(threads) as thread:
-            cb.dma_flush()  # Work recorded `beside` may have entries that our pops would retire.
             fetch(thread)
             with cb.loop(thread, blocks, threads) as block:
                 fetch(cb.let(block + threads))

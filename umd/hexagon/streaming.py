@@ -1,46 +1,17 @@
-"""Kernels that stream DDR through in equal steps: softmax and copy.
+"""Kernels that stream DDR through in equal steps: softmax, RMS norm and copy."""
 
-Each is recorded as `start`, `steps` calls of `step`, and `finish`, and keeps its transfers on the
-DMA ring of one thread. So one producer can interleave several with a matmul, and a pop still
-retires only its own kernel's entry (CTX-2).
-"""
-
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from accelemu.uapi.cmd.packets import Copy, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import DType, Layout, Tile, Word
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import minimum
-from accelemu.umd.hexagon.target import (
-    REGION_ALIGNMENT,
-    Arena,
-    Target,
-    ceil_div,
-    on_thread,
-    spread,
-)
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT, Arena, Target, ceil_div, spread
 
 _LONGEST_TRANSFER = 8 << 20
 """Well within a descriptor's 24 bits (DMAQ-3)."""
 _STEP_BYTES = 256 << 10
 """Enough to hide a step's fixed costs, and little enough that the pipeline soon fills."""
-
-
-class Stepped(Protocol):
-    steps: int
-
-    def start(self, cb: HexagonBuilder) -> None: ...
-
-    def step(self, cb: HexagonBuilder, index: Word) -> None: ...
-
-    def finish(self, cb: HexagonBuilder) -> None: ...
-
-
-def emit_alone(cb: HexagonBuilder, kernel: Stepped) -> None:
-    kernel.start(cb)
-    with cb.loop(kernel.steps) as index:
-        kernel.step(cb, index)
-    kernel.finish(cb)
 
 
 class RowKernel:
@@ -52,10 +23,9 @@ class RowKernel:
     NAME: ClassVar[str]
 
     def __init__(
-        self, target: Target, m: int, n: int, src: Word, dst: Word, *, ring: int = 0, steps: int = 0
+        self, target: Target, m: int, n: int, src: Word, dst: Word, *, steps: int = 0
     ) -> None:
-        self._target, self._m, self._n = target, m, n
-        self._src, self._dst, self._ring = src, dst, ring
+        self._target, self._m, self._n, self._src, self._dst = target, m, n, src, dst
         row_bytes = 4 * n
         room = (target.vtcm_bytes - 5 * REGION_ALIGNMENT) // (4 * row_bytes + 4)
         wanted = max(ceil_div(m, steps) if steps else _STEP_BYTES // row_bytes, target.threads)
@@ -68,39 +38,30 @@ class RowKernel:
         if arena.used > target.vtcm_bytes or row_bytes > _LONGEST_TRANSFER:
             raise target.too_small(f"a {self.NAME} over rows of {n:,}", arena.used)
 
-    def start(self, cb: HexagonBuilder) -> None:
+    def emit(self, cb: HexagonBuilder) -> None:
+        n, threads = self._n, self._target.threads
         cb.require(self._target.vtcm_base, self.vtcm_bytes)
         cb.label(self.NAME)
-        with on_thread(cb, self._ring):
-            self._fetch(cb, 0)
-
-    def step(self, cb: HexagonBuilder, index: Word) -> None:
-        cb.label(self.NAME)
-        with on_thread(cb, self._ring):
+        self._fetch(cb, 0)
+        with cb.loop(self.steps) as index:
             cb.dma_flush()
             with cb.when(index + 1 < self.steps):
                 self._fetch(cb, index + 1)
             with cb.when(index > 0):
                 self._write_back(cb, index - 1)
-        n = self._n
-        with spread(cb, self._target.threads, self._count(index), self._rows, 1) as (first, rows):
-            x, y = (
-                Tile(cb.let(slots[index] + first * (4 * n)), DType.F32)
-                for slots in (self._inputs, self._outputs)
-            )
-            self.compute(cb, x, y, self._statistic.at(first), rows, n)
+            with spread(cb, threads, self._count(index), self._rows, 1) as (first, rows):
+                x, y = (
+                    Tile(cb.let(slots[index] + first * (4 * n)), DType.F32)
+                    for slots in (self._inputs, self._outputs)
+                )
+                for command in self.commands(x, y, self._statistic.at(first), rows, n):
+                    cb.run(command)
+        self._write_back(cb, self.steps - 1)
+        cb.dma_flush()
 
-    def compute(
-        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
-    ) -> None:
-        """One thread's rows of `y`, with a float for each row to spare."""
+    def commands(self, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int) -> list[Vector]:
+        """For one thread's rows of `y`, with a float for each row to spare."""
         raise NotImplementedError
-
-    def finish(self, cb: HexagonBuilder) -> None:
-        cb.label(self.NAME)
-        with on_thread(cb, self._ring):
-            self._write_back(cb, self.steps - 1)
-            cb.dma_flush()
 
     def _count(self, index: Word) -> Word:
         return minimum(self._rows, self._m - index * self._rows)
@@ -120,14 +81,14 @@ class RowKernel:
 class SoftmaxKernel(RowKernel):
     NAME = "softmax"
 
-    def compute(
-        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
-    ) -> None:
-        cb.run(Vector(VectorOp.ROW_MAX, statistic, rows, n, x))
-        cb.run(Vector(VectorOp.EXP, y, rows, n, x, statistic))
-        cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
-        cb.run(Vector(VectorOp.RECIPROCAL, statistic, rows, 1, statistic))
-        cb.run(Vector(VectorOp.MUL, y, rows, n, y, statistic))
+    def commands(self, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int) -> list[Vector]:
+        return [
+            Vector(VectorOp.ROW_MAX, statistic, rows, n, x),
+            Vector(VectorOp.EXP, y, rows, n, x, statistic),
+            Vector(VectorOp.ROW_SUM, statistic, rows, n, y),
+            Vector(VectorOp.RECIPROCAL, statistic, rows, 1, statistic),
+            Vector(VectorOp.MUL, y, rows, n, y, statistic),
+        ]
 
 
 class RmsNormKernel(RowKernel):
@@ -136,36 +97,30 @@ class RmsNormKernel(RowKernel):
     NAME = "rms_norm"
     EPSILON = 1e-6
 
-    def compute(
-        self, cb: HexagonBuilder, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int
-    ) -> None:
-        cb.run(Vector(VectorOp.MUL, y, rows, n, x, x))
-        cb.run(Vector(VectorOp.ROW_SUM, statistic, rows, n, y))
-        cb.run(Vector(VectorOp.MUL, statistic, rows, 1, statistic, scalar=1 / n))
-        cb.run(Vector(VectorOp.RSQRT, statistic, rows, 1, statistic, scalar=self.EPSILON))
-        cb.run(Vector(VectorOp.MUL, y, rows, n, x, statistic))
+    def commands(self, x: Tile, y: Tile, statistic: Tile, rows: Word, n: int) -> list[Vector]:
+        return [
+            Vector(VectorOp.MUL, y, rows, n, x, x),
+            Vector(VectorOp.ROW_SUM, statistic, rows, n, y),
+            Vector(VectorOp.MUL, statistic, rows, 1, statistic, scalar=1 / n),
+            Vector(VectorOp.RSQRT, statistic, rows, 1, statistic, scalar=self.EPSILON),
+            Vector(VectorOp.MUL, y, rows, n, x, statistic),
+        ]
 
 
 class CopyKernel:
     """From DDR to DDR by DMA alone, in at least `steps` transfers if it is long enough."""
 
-    def __init__(self, size: int, src: Word, dst: Word, *, ring: int = 0, steps: int = 1) -> None:
-        self._size, self._src, self._dst, self._ring = size, src, dst, ring
+    def __init__(self, size: int, src: Word, dst: Word, *, steps: int = 1) -> None:
+        self._size, self._src, self._dst = size, src, dst
         self._chunk = min(ceil_div(size, steps), _LONGEST_TRANSFER)
         self.steps: int = ceil_div(size, self._chunk)
 
-    def start(self, cb: HexagonBuilder) -> None:
-        pass
-
-    def step(self, cb: HexagonBuilder, index: Word) -> None:
+    def emit(self, cb: HexagonBuilder) -> None:
         cb.label("copy")
-        with on_thread(cb, self._ring):
+        with cb.loop(self.steps) as index:
             with cb.when(index >= 2):
                 cb.dma_pop()
             offset = cb.let(index * self._chunk)
             size = minimum(self._chunk, self._size - offset)
             cb.dma_push(Copy(self._dst + offset, self._src + offset, size))
-
-    def finish(self, cb: HexagonBuilder) -> None:
-        with on_thread(cb, self._ring):
-            cb.dma_flush()
+        cb.dma_flush()

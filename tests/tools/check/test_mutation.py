@@ -13,7 +13,7 @@ from accelemu.uapi.cmd import packets
 from accelemu.uapi.cmd.encoding import HEADER
 from accelemu.uapi.probe import Code, Line
 from accelemu.umd import VTCM, Copy, DType, HexagonBuilder, Layout, Matmul, Tile
-from accelemu.umd.hexagon.streaming import CopyKernel, SoftmaxKernel, emit_alone
+from accelemu.umd.hexagon.streaming import CopyKernel, SoftmaxKernel
 from accelemu.umd.hexagon.target import Target
 
 pytestmark = pytest.mark.accelemu(
@@ -34,7 +34,7 @@ def attention(queries, keys):
 def streaming(make):
     def run(device):
         cb = HexagonBuilder()
-        emit_alone(cb, make(Target.of(device.figures), cb.arg(1), cb.arg(0)))
+        make(Target.of(device.figures), cb.arg(1), cb.arg(0)).emit(cb)
         return device.compute(cb, "", (1 << 14,), np.uint8, [np.zeros(1 << 14, np.uint8)])
 
     return run

@@ -18,7 +18,7 @@ from accelemu.umd.hexagon.attention import Operands, emit_attention
 from accelemu.umd.hexagon.attention_plan import AttentionPlan, AttentionSpec, plan_attention
 from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import MatmulPlan, plan_matmul
-from accelemu.umd.hexagon.streaming import CopyKernel, RowKernel, emit_alone
+from accelemu.umd.hexagon.streaming import CopyKernel, RowKernel
 from accelemu.umd.hexagon.target import Target, ceil_div, round_up
 from accelemu.umd.matmul import Array, MatmulSpec
 
@@ -74,7 +74,7 @@ def rows(target: Target, kind: type[RowKernel], x: Array) -> Task:
     for size in _STEP_BYTES:
         cb, steps = HexagonBuilder(), size and ceil_div(x.nbytes, size)
         kernel = kind(target, len(x), x.shape[1], cb.arg(1), cb.arg(0), steps=steps)
-        emit_alone(cb, kernel)
+        kernel.emit(cb)
         tilings.setdefault(
             kernel.steps, _tiling(_steps(kernel.steps), cb, operands, kernel.vtcm_bytes)
         )
@@ -88,7 +88,7 @@ def copy(source: Array) -> Task:
         kernel = CopyKernel(
             source.nbytes, cb.arg(1), cb.arg(0), steps=ceil_div(source.nbytes, size)
         )
-        emit_alone(cb, kernel)
+        kernel.emit(cb)
         tilings.setdefault(kernel.steps, _tiling(_steps(kernel.steps), cb, operands, 0))
     return _task("copy", operands, tilings.values())
 

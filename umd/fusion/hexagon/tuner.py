@@ -25,9 +25,9 @@ _WINDOWS = {sys.maxsize: "unlimited window", 8: "window 8", 0: "window 0"}
 class HexagonTuner(Tuner):
     def __init__(self, device: Any, *args: Any, **options: Any) -> None:
         super().__init__(device, *args, **options)
-        self._core = Core.of(device.figures)
+        self.core = Core.of(device.figures)
         self._timed: dict[Tiling, Timed] = {}
-        self._layout = functools.cache(self._layout_of)
+        self.layout = functools.cache(self._layout_of)
 
     async def profile(self, task: Task, tiling: Tiling, buffers: Sequence[Any]) -> StageProfile:
         try:
@@ -38,8 +38,12 @@ class HexagonTuner(Tuner):
         on_one = None
         if through_cache(alone):
             on_one = await on_one_thread(task, tiling, stages).measure(self.device, [buffers])
-        self._timed[tiling] = timed(tiling, stages, self._core, alone, on_one)
+        self._timed[tiling] = timed(tiling, stages, self.core, alone, on_one)
         return self._timed[tiling].profile
+
+    def kernel(self, tiling: Tiling) -> Timed:
+        """Once it has been profiled."""
+        return self._timed[tiling]
 
     def proposals(self, tasks: Sequence[Task]) -> dict[str, Iterable[Plan]]:
         together = self._side_by_side(tasks)
@@ -51,9 +55,9 @@ class HexagonTuner(Tuner):
     def _prepared(self, tasks: Sequence[Task], together: list[tuple[Tiling, ...]]) -> list[Plan]:
         def build(point: Point) -> Plan | None:
             order, window, *tilings = point
-            kernels = [(self._timed[tiling], self._layout(tiling)) for tiling in tilings]
+            kernels = [(self._timed[tiling], self.layout(tiling)) for tiling in tilings]
             how = f"{tasks[order[0]].name} first, {_WINDOWS[window]}"
-            return prepare(self._core, tasks, kernels, order, window, how)
+            return prepare(self.core, tasks, kernels, order, window, how)
 
         orders = [given := tuple(range(len(tasks))), given[::-1]]
         alone = tuple(self.fastest(task.tilings) for task in tasks)
@@ -72,7 +76,7 @@ class HexagonTuner(Tuner):
             )
             kernels = [self._timed[tiling] for tiling in tilings]
             return interleave(
-                self._core, tasks, kernels, rings, self.policies[policy](), quantum * US, how
+                self.core, tasks, kernels, rings, self.policies[policy](), quantum * US, how
             )
 
         rings, policies = self._ring_choices(tasks), list(self.policies)
@@ -93,7 +97,7 @@ class HexagonTuner(Tuner):
             tuple(
                 tiling
                 if other is task
-                else within(other, (self._core.vtcm_bytes - _room(tiling)) / others)
+                else within(other, (self.core.vtcm_bytes - _room(tiling)) / others)
                 for other in tasks
             )
             for task in tasks
@@ -106,11 +110,11 @@ class HexagonTuner(Tuner):
         return ranked[:_STARTS] or [tuple(within(task, -1) for task in tasks)]
 
     def _fit(self, tilings: Sequence[Tiling]) -> bool:
-        return sum(sorted(map(_room, tilings))[-2:]) <= self._core.vtcm_bytes
+        return sum(sorted(map(_room, tilings))[-2:]) <= self.core.vtcm_bytes
 
     def _ring_choices(self, tasks: Sequence[Task]) -> list[tuple[int, ...]]:
         """All on the producer's ring; or one task, or all but the first, on rings of their own."""
-        last = self._core.threads - 1
+        last = self.core.threads - 1
         movers = [
             at
             for at, task in enumerate(tasks)
