@@ -58,7 +58,7 @@ async def idle(device, rng):
 
 async def pipeline(device, rng):
     """A value is handed from stream to stream."""
-    streams = [await device.stream(priority=rng.choice(("low", "medium"))) for _ in range(2)]
+    streams = [await device.stream(priority=rng.choice(("low", "normal"))) for _ in range(2)]
     words, value, events = await device.buffer(4, np.int32), rng.randrange(1 << 30), []
     words.array[0] = value
     for step in range(3):

@@ -15,13 +15,11 @@ from accelemu.umd.errors import JobError
 from accelemu.umd.loader import open_device
 from accelemu.umd.native.buffer import Buffer
 from accelemu.umd.native.stream import Event, Stream
-from accelemu.umd.native.timeline import Timeline
-from accelemu.umd.qaic import CardLayout
+from accelemu.umd.native.timeline import Point, Timeline
 
 __all__ = [
     "VTCM",
     "Buffer",
-    "CardLayout",
     "CommandBuilder",
     "Copy",
     "DType",
@@ -33,6 +31,7 @@ __all__ = [
     "JobError",
     "Layout",
     "Matmul",
+    "Point",
     "Signal",
     "Stream",
     "Tile",

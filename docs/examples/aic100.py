@@ -5,7 +5,8 @@ accelemu run docs/examples/aic100.py --device aic100
 
 import numpy as np
 
-from accelemu.umd import CardLayout, DType, HexagonBuilder, Tile, Vector, VectorOp
+from accelemu.umd import DType, HexagonBuilder, Tile, Vector, VectorOp
+from accelemu.umd.qaic import CardLayout
 
 NSPS, COLUMNS = 4, 1024
 

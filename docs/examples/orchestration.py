@@ -71,7 +71,7 @@ async def main(machine, frames=1):
             if frame == 1:
                 start = machine.now
             commands = [
-                await context.submit(each, *(buffers[name] for name in names))
+                await context.launch(each, *(buffers[name] for name in names))
                 for context, each, names in zip(contexts, programs, tensors, strict=True)
             ]
             for command in commands:

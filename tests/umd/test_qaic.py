@@ -11,7 +11,8 @@ from accelemu.uapi import InputError
 from accelemu.uapi.clock import MS
 from accelemu.uapi.trace.engine import EngineOp
 from accelemu.uapi.trace.queue import JobEnd, JobFault, JobStart
-from accelemu.umd import CardLayout, Copy, HexagonBuilder, JobError
+from accelemu.umd import Copy, HexagonBuilder, JobError
+from accelemu.umd.qaic import CardLayout
 
 
 class Events(list):
@@ -183,6 +184,6 @@ async def test_bad_input(virtual_clock):
         workload = await device.load(copier(layout), layout)
         with pytest.raises(InputError, match="4 bytes, not 5"):
             await workload.run(b"12345")
-        await workload.unload()
+        await workload.close()
         with pytest.raises(InputError, match="unloaded"):
             await workload.run(b"1234")

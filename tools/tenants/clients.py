@@ -121,7 +121,7 @@ class _XdnaClient:
         pending: deque[tuple[Command, Buffer]] = deque()
         for number, _ in enumerate(matmuls):
             result = self._results[number % _IN_FLIGHT]
-            command = await self._context.submit(self._kernel.program, *self._inputs, result)
+            command = await self._context.launch(self._kernel.program, *self._inputs, result)
             pending.append((command, result))
             if len(pending) == _IN_FLIGHT:
                 await self._collect(*pending.popleft())

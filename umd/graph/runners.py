@@ -156,7 +156,7 @@ class XdnaRunner(_JobRunner):
                 overlay, count, place = self._entries[op.work.routine]
                 words = self.words(op, integers)
                 words += [0] * (op.work.routine.step.launch.slots - len(words))
-                command = await self._context.submit(overlay, *words, blocks * count + place)
+                command = await self._context.launch(overlay, *words, blocks * count + place)
                 self._commands.append(command)
                 run.job(None, op)
 

@@ -25,7 +25,8 @@ from accelemu.umd.native.buffer import Buffer
 from accelemu.umd.native.stream import Stream
 from accelemu.umd.native.timeline import Timeline
 
-_PRIORITIES = ("low", "medium", "high", "realtime")
+_PRIORITIES = ("low", "normal", "high", "realtime")
+"""In the ABI's order. It says MEDIUM, as panthor does, where the scheduler and XDNA say normal."""
 _CACHED_PROGRAMS = 256
 _LISTED_MAPPINGS = 16
 
@@ -142,8 +143,8 @@ class NativeDevice(MappedDevice[Buffer]):
         self.buffers[handle] = Buffer(self, handle, address, mapping, shape, dtype)
         return self.buffers[handle]
 
-    async def stream(self, *, ring: str | None = None, priority: str = "medium") -> Stream:
-        """A new context, on one of `rings`. Priorities above `medium` need a privileged process."""
+    async def stream(self, *, ring: str | None = None, priority: str = "normal") -> Stream:
+        """A new context, on one of `rings`. Priorities above `normal` need a privileged process."""
         ring = ring or self.rings[0]
         for what, value, choices in (
             ("ring", ring, self.rings),

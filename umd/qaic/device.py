@@ -3,7 +3,6 @@
 from typing import Any, Self
 
 import numpy.typing as npt
-import trio
 
 from accelemu.uapi import InputError, Syscalls, abi
 from accelemu.uapi.clock import MS, SEC
@@ -56,13 +55,9 @@ class QaicDevice(Device):
 
     async def noop(self, jobs: int = 1) -> None:
         """Run an empty program on one NSP, with no input and no output."""
-        workload = await self.load(b"", CardLayout(0, 0))
-        try:
+        async with await self.load(b"", CardLayout(0, 0)) as workload:
             for _ in range(jobs):
                 await workload.run()
-        finally:
-            with trio.CancelScope(shield=True):
-                await workload.unload()
 
     async def _matmul(self, spec: MatmulSpec, a: Array, b: Array) -> Array:
         """It takes all the idle NSPs that it can use, and only for as long as it runs."""
@@ -80,8 +75,5 @@ class QaicDevice(Device):
 
     async def _multiply(self, split: SplitMatmul, a: Array, b: Array) -> Array:
         workload = await Workload.load(self.card, split.programs(), split.layout, split.pack_b(b))
-        try:
+        async with workload:
             return split.unpack(await workload.run(split.pack_a(a)))
-        finally:
-            with trio.CancelScope(shield=True):
-                await workload.unload()

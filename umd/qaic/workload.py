@@ -65,7 +65,7 @@ class CardLayout:
 
 
 class Workload:
-    """Make one with `QaicDevice.load`. It holds card memory until `unload` or `close`."""
+    """Make one with `QaicDevice.load`. It holds card memory until it or the device is closed."""
 
     def __init__(self, card: Card, layout: CardLayout, nsps: int) -> None:
         self.layout = layout
@@ -77,6 +77,13 @@ class Workload:
         self._running = False
         self._abandoned = False
         """Whether a run was cut short, and so may still have its buffers queued."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with trio.CancelScope(shield=True):  # Or a cancelled run would keep its NSPs.
+            await self.close()
 
     @property
     def dbc(self) -> int | None:
@@ -100,7 +107,7 @@ class Workload:
             for size in (layout.input_bytes, layout.output_bytes):
                 workload._buffers.append(await card.create_buffer(max(size, 1)))
         except OSError:
-            await workload.unload()
+            await workload.close()
             raise
         return workload
 
@@ -159,7 +166,8 @@ class Workload:
             with contextlib.suppress(PermissionError):  # A crash has done it already.
                 await self._card.deactivate(dbc)
 
-    async def unload(self) -> None:
+    async def close(self) -> None:
+        """Unload it, which frees its card memory."""
         if self._card.fd < 0:
             return  # Closing the device has unloaded it.
         await self.deactivate()

@@ -80,7 +80,7 @@ class Context:
         )
         self._loaded = loaded
 
-    async def submit(self, program: Program, *arguments: Buffer | int) -> "Command":
+    async def launch(self, program: Program, *arguments: Buffer | int) -> "Command":
         """Queue a run of `program`. It blocks while the context has four unfinished commands."""
         memory = self.memory
         await memory.process.clock.gate()
@@ -112,8 +112,8 @@ class Context:
         return command
 
     async def run(self, program: Program, *arguments: Buffer | int) -> None:
-        """Submit, and wait."""
-        await (await self.submit(program, *arguments)).wait()
+        """Launch a program and wait for it."""
+        await (await self.launch(program, *arguments)).wait()
 
     async def close(self) -> None:
         """Give up the columns. The driver lets unfinished commands run on for 2 s."""
@@ -157,7 +157,7 @@ class Context:
 
 
 class Command:
-    """A run that has been submitted."""
+    """A run that has been launched."""
 
     def __init__(
         self,

@@ -146,7 +146,7 @@ class XdnaDevice(MappedDevice[Buffer]):
     async def noop(self, jobs: int = 1) -> None:
         async with await self.warm_context(NO_OP) as context:
             for _ in range(jobs):
-                last = await context.submit(NO_OP)
+                last = await context.launch(NO_OP)
             if jobs > 0:
                 await last.wait()
 

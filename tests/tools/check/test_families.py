@@ -8,7 +8,8 @@ import trio
 
 from accelemu.uapi.cmd import aie
 from accelemu.uapi.structs import abi
-from accelemu.umd import CardLayout, CommandBuilder, Copy, HexagonBuilder, JobError
+from accelemu.umd import CommandBuilder, Copy, HexagonBuilder, JobError
+from accelemu.umd.qaic import CardLayout
 from accelemu.umd.qaic import workload as qaic_workload
 from accelemu.umd.xdna import Graph, Program, compile_graph, compile_matmul
 from accelemu.umd.xdna.dataflow.compiler import pack_control, pack_overlay
@@ -26,7 +27,7 @@ async def test_two_xdna_commands_write_one_buffer(machine, device, order):
     inputs = [await device.upload(x) for x in kernel.pack(*np.ones((2, 32, 32), np.int8))]
     call = kernel.program, *inputs, await device.buffer(kernel.result_bytes)
     contexts = [await device.context(kernel.program) for _ in range(2)]
-    commands = [await contexts[0].submit(*call) for _ in range(6)]
+    commands = [await contexts[0].launch(*call) for _ in range(6)]
     await (commands[-1].wait() if order == "wait" else trio.sleep(0.1))
     await contexts[order != "one context"].run(*call)
     assert set(kinds(machine)) == ({"race"} if order is None else set())

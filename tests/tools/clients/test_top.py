@@ -20,7 +20,7 @@ async def test_partitions_and_a_clients_share_of_an_interval(virtual_clock):
         buffer = await devices[0].buffer(4)
         await contexts[0].run(slow, buffer)
         before = monitor.snapshot(machine)
-        await contexts[0].submit(slow, buffer)
+        await contexts[0].launch(slow, buffer)
         await trio.sleep(0.1)
         midway = with_rates(monitor.snapshot(machine), before)
         await trio.sleep(0.9)

@@ -279,7 +279,7 @@ async def test_deeper_streams_cure_a_deadlock_of_capacity(virtual_clock):
     async with open_machine("xdna-npu1") as machine:
         device = await machine.open_device()
         program = compile_graph(graph, device.target(1))
-        command = await (await device.context(program)).submit(program)
+        command = await (await device.context(program)).launch(program)
         await command.wait()
     assert command.state == "COMPLETED"
 

@@ -19,7 +19,7 @@ VENDOR = Program(overlay=b"a vendor's overlay", control=WAIT_FOR_TOKEN)
 
 
 class Product:
-    """A random matmul, ready to submit."""
+    """A random matmul, ready to launch."""
 
     @classmethod
     async def make(cls, device, columns, size, tile=None, seed=0):
@@ -60,7 +60,7 @@ async def test_the_first_commands_wait_does_not_cover_later_ones(virtual_clock):
         machine.bind_stand_in(VENDOR.overlay, lambda: None, 0.01)
         context = await (await machine.open_device()).context(VENDOR)
         start = machine.now
-        first, _, last = [await context.submit(VENDOR) for _ in range(3)]
+        first, _, last = [await context.launch(VENDOR) for _ in range(3)]
         await first.wait()
         assert 10 * MS < machine.now - start < 20 * MS
         await last.wait()
@@ -77,7 +77,7 @@ async def test_a_realtime_context_preempts_a_matmul_and_both_are_right(virtual_c
         )
         batch = await device.context(long.program, priority="low")
         urgent = await device.context(short.program, priority="realtime")
-        command = await batch.submit(*long.call)
+        command = await batch.launch(*long.call)
         await trio.sleep(100e-6)
         await urgent.run(*short.call)
         assert short.right
@@ -114,12 +114,12 @@ async def test_a_context_switches_among_its_programs_and_frees_all_it_took(virtu
             products = [await Product.make(device, columns, 24) for columns in (1, 2)]
             async with await device.context(*(each.program for each in products)) as context:
                 for product in products * 5:
-                    await context.submit(*product.call)
+                    await context.launch(*product.call)
                 await products[1].call[1].free()
                 assert all(product.right for product in products)
                 assert len(context.spare_packets) <= 5
             with pytest.raises(InputError, match="context has been closed"):
-                await context.submit(*products[0].call)
+                await context.launch(*products[0].call)
         await process.exit()
         await trio.sleep(1)
         assert machine.kernel.allocated() == before
@@ -134,11 +134,11 @@ async def test_mistakes_are_refused_before_the_device_sees_them(virtual_clock):
         freed = await device.buffer(4096)
         await freed.free()
         for call, message in (
-            (lambda: context.submit(program, a, b), "a buffer for each of a, b, c"),
-            (lambda: context.submit(program, a, b, a), "tensor c has 16,384 bytes"),
-            (lambda: context.submit(program, a, b, c.array), "use `device.upload`"),
-            (lambda: context.submit(program, freed, b, c), "has been freed"),
-            (lambda: context.submit(VENDOR), "not one of those"),
+            (lambda: context.launch(program, a, b), "a buffer for each of a, b, c"),
+            (lambda: context.launch(program, a, b, a), "tensor c has 16,384 bytes"),
+            (lambda: context.launch(program, a, b, c.array), "use `device.upload`"),
+            (lambda: context.launch(program, freed, b, c), "has been freed"),
+            (lambda: context.launch(VENDOR), "not one of those"),
             (lambda: context.load(VENDOR), "loaded once"),
             (lambda: device.context(columns=6), "from 1 to 5"),
             (lambda: device.context(priority="hihg"), "did you mean 'high'"),

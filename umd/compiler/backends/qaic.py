@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 import attrs
 import numpy as np
 import numpy.typing as npt
-import trio
 
 from accelemu.uapi.errors import InputError
 from accelemu.umd.cmd.builder import CommandBuilder
@@ -114,11 +113,8 @@ class _Area:
             for rank in range(nsps)
         ]
         workload = await Workload.load(card, programs, _InPlace(data.size, data.size), data[:0])
-        try:
+        async with workload:
             data = await workload.run(data)
-        finally:
-            with trio.CancelScope(shield=True):
-                await workload.unload()
         for buffer in self._buffers:
             stored = data[buffer.address - self._start :][: buffer.array.nbytes]
             buffer.array[...] = stored.view(buffer.array.dtype).reshape(buffer.array.shape)

@@ -118,7 +118,7 @@ class _Queue:
         for buffer in buffers:
             await buffer.sync(for_device=True)
         unused = [0] * (_SLOTS - len(args))
-        return _Event(await self._context.submit(code, *args, *unused, blocks), buffers)
+        return _Event(await self._context.launch(code, *args, *unused, blocks), buffers)
 
 
 class _Event:
