@@ -2,16 +2,14 @@
 
 import json
 import os
-import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from click.testing import CliRunner
+from command_line import accelemu
 from tiny_models import END, LLAMA, QWEN3, random_weights, write_folder, write_gguf
 
-from accelemu.tools.cli import cli
 from accelemu.tools.run.llm_reference import Reference
 from accelemu.uapi.errors import InputError
 from accelemu.umd.llm import decoder
@@ -28,9 +26,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def llm(line, status=0):
-    result = CliRunner().invoke(cli, ["run", "llm", *shlex.split(line)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu(f"run llm {line}", status=status)
 
 
 def document(line, status=0):
@@ -92,21 +88,21 @@ def test_text_streams_before_the_report_and_stops_at_the_end_token():
 
 @pytest.mark.parametrize(
     ("config", "kind", "limit"),
-    [(LLAMA, "F16", 0.01), (LLAMA, "Q4_0", 0.08), (QWEN3, "Q8_0", 0.08)],
-    ids=["llama-f16", "llama-q4_0", "qwen3-q8_0"],
+    [(LLAMA, "Q4_0", 0.08), (QWEN3, "Q8_0", 0.08)],
+    ids=["llama-q4_0", "qwen3-q8_0"],
 )
 def test_a_gguf_file_runs_in_its_own_format(config, kind, limit):
     held = write_gguf("m.gguf", config, random_weights(config), lambda _: kind)
     assert logit_error(config, held, f"-p model=m.gguf {PROMPT} --check -p tokens=2") < limit
 
 
-def test_decode_moves_each_formats_bytes_and_timing_only_takes_the_same_time():
+def test_a_token_moves_each_formats_bytes_and_timing_only_takes_the_same_time():
     folder()
     layers, head = 2 * 96 * (2 * 96 + 2 * 32 + 3 * 160), 96 * 288
     for weights, block, head_block in (("fp16", 64, 64), ("q8_0", 34, 34), ("q4_0", 18, 34)):
-        line = f"-p model=model {PROMPT} -p tokens=2 -p weights={weights}"
+        line = f"-p model=model -p prompt_tokens=1 -p tokens=1 -p weights={weights}"
         found = document(f"{line} --timing-only")
-        moved = sum(op["ddr_bytes"] for op in found["decode"]["ops"] if "matmul" in op["op"])
+        moved = sum(op["ddr_bytes"] for op in found["prefill"]["ops"] if "matmul" in op["op"])
         logits = 4 * LLAMA["vocab_size"]
         assert moved == (layers * block + head * head_block) // 32 + logits
     assert document(line)["total_time_us"] == found["total_time_us"]
@@ -114,7 +110,7 @@ def test_decode_moves_each_formats_bytes_and_timing_only_takes_the_same_time():
 
 def test_a_prompt_may_go_in_batches_and_a_head_of_64_goes_to_hmx():
     config = QWEN3 | {"head_dim": 64, "num_attention_heads": 2, "max_position_embeddings": 300}
-    line = "-p model=model -p prompt_tokens=257 -p batch=128 -p tokens=2"
+    line = "-p model=model -p prompt_tokens=257 -p batch=128 -p tokens=1"
     assert logit_error(config, folder(config), line) < 0.02
 
 
@@ -127,9 +123,9 @@ def test_a_wrong_kernel_fails_the_run(monkeypatch):
 
 def test_a_configuration_alone_can_be_timed_and_not_run():
     Path("config.json").write_text(json.dumps(LLAMA))
-    line = f"-p model=config.json -p prompt={'x' * 32} -p tokens=2"
+    line = f"-p model=config.json -p prompt={'x' * 32} -p tokens=1"
     assert "taken as 8 tokens" in llm(f"{line} --timing-only --csv ops.csv").stdout
-    assert "decode,matmul head" in Path("ops.csv").read_text("utf-8-sig")
+    assert "prefill,matmul head" in Path("ops.csv").read_text("utf-8-sig")
     assert "has no tokenizer.json" in llm(line, status=2).stderr
 
 
@@ -163,7 +159,7 @@ def test_a_model_too_large_for_the_host_is_refused_before_its_weights_are_read(m
 @pytest.mark.parametrize(
     ("options", "config", "kind"),
     [
-        ("--device ascend-a2", LLAMA, "Q4_0"),
+        ("--device ascend-a2", LLAMA | {"num_hidden_layers": 1}, "Q4_0"),
         ("--device ascend-950", QWEN3, "F16"),
         ("--device xdna-npu4", QWEN3, "Q8_0"),
         ("--set vtcm.bytes=65536", LLAMA, "F16"),

@@ -168,7 +168,11 @@ def open_checkpoint(name: str) -> Checkpoint:
         )
     place = locate(name, "llm")
     if isinstance(place, Repository):
-        return _Folder(place, place.get("config.json"))
+        if (config := place.find("config.json")) is None:
+            raise InputError(
+                f"{name} has no config.json. For GGUF, name the file: {name}/FILE.gguf"
+            )
+        return _Folder(place, config)
     if place.suffix.lower() not in (".json", ".safetensors"):
         return _Gguf(place)
     here = Path(name).expanduser().is_file()

@@ -11,17 +11,19 @@ import attrs
 import numpy as np
 
 from accelemu.umd import ops
+from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.graph import Graph, Tensor
 from accelemu.umd.hexagon.attention_plan import AttentionSpec
+from accelemu.umd.hexagon.target import ceil_div
 from accelemu.umd.llm import kernels
 from accelemu.umd.llm.config import EMBEDDING, FINAL_NORM, in_layer
 from accelemu.umd.llm.decoder import OUTPUT, Decoder
 from accelemu.umd.matmul import Array
 from accelemu.umd.ops.linear import library_of, linear
 
-_TILES_IN_VTCM = 16
-"""A kernel has under a dozen, and the rest is left for what passes between nodes."""
+_TILES_AT_ONCE = 16
+"""In a scratchpad. A kernel has under a dozen, which leaves room for what passes between nodes."""
 
 
 class Forward:
@@ -32,13 +34,11 @@ class Forward:
         self.graph = graph
         self._decoder, self._config, self._tokens = decoder, config, tokens
         self._position = graph.integer("position", most=keys - tokens)
-        # A VTCM with room for the library's panels of weights also holds any row of activations.
-        roomy = all(matrix.packing.tiled for matrix in decoder.matrices.values())
-        self._library = library_of(decoder.device) if roomy else None
-        spec = AttentionSpec(
-            tokens, keys, config.heads, config.kv_heads, config.head_size, tokens > 1
-        )
-        self._plan = plan = library.attention_plan(self._library, spec)
+        tiled = all(matrix.packing.tiled for matrix in decoder.matrices.values())
+        heads = (config.heads, config.kv_heads, config.head_size)
+        spec = AttentionSpec(tokens, keys, *heads, masked=tokens > 1)
+        target = library_of(decoder.device) if tiled else None
+        self._plan = plan = library.attention_plan(target, spec)
         self._mask = None
         if plan and spec.masked:
             self._mask = graph.input("mask", (plan.kv_blocks, spec.rows, plan.bc), np.float16)
@@ -123,11 +123,12 @@ class Forward:
         return self._decoder.matrices[self._layer, role].packing.input_type
 
     def _tiles(self, rows: int, width: int) -> dict[str, Any]:
-        """Whole rows, which need no padding and no search, where they are sure to fit."""
-        if self._library is None:
+        """As many whole rows as fit, which need no padding; or a search, to share among cores."""
+        target = backend_for(self._decoder.device).target
+        elements = target.scopes[target.vector.scope].memory.size // _TILES_AT_ONCE // 4
+        if width > elements or (self._tokens > 1 and target.blocks > 1):
             return {}
-        most = max(self._library.vtcm_bytes // _TILES_IN_VTCM // (4 * width), 1)
-        return {"BM": -(-rows // -(-rows // most)), "BN": width}
+        return {"BM": ceil_div(rows, ceil_div(rows, elements // width)), "BN": width}
 
     def _add(
         self, name: str, op: str, call: ops.Call, out: Tensor | None = None, **tiles: Any
