@@ -24,7 +24,7 @@ from accelemu.tools.faults import Faults, arm, parse_faults
 from accelemu.tools.trace.export import record
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.trace.tracer import Sink
-from accelemu.umd import open_device
+from accelemu.umd.loader import open_device
 
 
 class Machine:

@@ -12,7 +12,6 @@ from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import maximum, minimum
 from accelemu.umd.device import Device
 from accelemu.umd.errors import JobError
-from accelemu.umd.loader import open_device
 from accelemu.umd.native.buffer import Buffer
 from accelemu.umd.native.stream import Event, Stream
 from accelemu.umd.native.timeline import Point, Timeline
@@ -40,5 +39,4 @@ __all__ = [
     "VectorOp",
     "maximum",
     "minimum",
-    "open_device",
 ]

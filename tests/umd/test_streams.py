@@ -10,7 +10,8 @@ import trio
 from accelemu.tools import DeadlockError
 from accelemu.uapi import InputError, abi
 from accelemu.uapi.clock import MS
-from accelemu.umd import CommandBuilder, JobError, open_device
+from accelemu.umd import CommandBuilder, JobError
+from accelemu.umd.loader import open_device
 
 ON_GPU = pytest.mark.accelemu("gpu")
 
@@ -187,3 +188,13 @@ async def test_a_deadlock_lists_the_jobs_that_the_runtime_holds_back(device, str
     assert f"job 'first' (INC-10): it needs {ping}, and signals {pong}" in first
     assert f"job 'second' (INC-10): it needs {pong}, and signals {ping}" in second
     await ping.timeline.signal(1)
+
+
+async def test_a_stream_closes_at_the_end_of_its_block_once_its_jobs_have(machine, device):
+    cb, start = CommandBuilder(), machine.now
+    cb.delay(0.001)
+    async with await device.stream() as stream:
+        await stream.launch(cb)
+    assert machine.now - start > 10**9
+    with pytest.raises(InputError, match="closed"):
+        await stream.launch(cb)

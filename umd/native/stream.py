@@ -9,7 +9,7 @@ import errno
 import itertools
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsBytes
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, SupportsBytes
 
 import numpy as np
 
@@ -111,6 +111,12 @@ class Stream:
         self._succeeded = 0
         self._failure: JobError | None = None
         self._first_failed = 0
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
 
     async def launch(
         self,

@@ -14,7 +14,8 @@ import trio
 from accelemu.tools.conform.client import Client
 from accelemu.tools.linux import LinuxProcess
 from accelemu.uapi import abi
-from accelemu.umd import CommandBuilder, open_device
+from accelemu.umd import CommandBuilder
+from accelemu.umd.loader import open_device
 
 NODE = "/dev/accel/accel0"
 

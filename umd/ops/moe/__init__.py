@@ -49,8 +49,7 @@ async def moe(device: NativeDevice, layer: Layer, x: Array, *, fused: bool = Tru
             name: [await keep(await device.upload(each)) for each in plan.lists(stages)]
             for name, stages in launches.items()
         }
-        stream, blocks = await device.stream(), device.figures["aicore.count"]
-        stack.push_async_callback(stream.close)
+        stream, blocks = await keep(await device.stream()), device.figures["aicore.count"]
         for name, tables in lists.items():
             await stream.launch(code, *operands, *tables, blocks=blocks, name=name)
         await stream.synchronize()
