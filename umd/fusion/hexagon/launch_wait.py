@@ -31,14 +31,14 @@ from accelemu.umd.native.stream import Event
 
 
 class Layout:
-    """A tiling's VTCM, cut into blocks wherever no operand lies across the cut."""
+    """A tiling's VTCM: `whole`, or cut into blocks wherever no operand lies across the cut."""
 
-    def __init__(self, stages: Sequence[Stage]) -> None:
+    def __init__(self, stages: Sequence[Stage], *, whole: bool = False) -> None:
         used = [{span for _, action in actions_of(s) for span in _spans(action)} for s in stages]
         self.starts: list[int] = []
         self.ends: list[int] = []
         for start, end in sorted(set().union(*used)):
-            if self.ends and start < self.ends[-1]:
+            if self.ends and (whole or start < self.ends[-1]):
                 self.ends[-1] = max(self.ends[-1], end)
             else:
                 self.starts.append(start)

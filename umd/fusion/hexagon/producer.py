@@ -5,21 +5,17 @@ any of them. Each task keeps its own order, so it is the same pipelined kernel a
 is a static order, found on a forecast of the engines.
 """
 
-import itertools
 import math
-from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
-
-import attrs
 
 from accelemu.uapi.clock import US
 from accelemu.umd.fusion.hexagon.forecast import Entry, Forecast
 from accelemu.umd.fusion.hexagon.operands import Cut
-from accelemu.umd.fusion.hexagon.stages import DMA, Action, Kind
-from accelemu.umd.fusion.hexagon.timing import Core, Piece, Timed, TimedStage
+from accelemu.umd.fusion.hexagon.progress import Progress, Subtask
+from accelemu.umd.fusion.hexagon.stages import Action, Kind
+from accelemu.umd.fusion.hexagon.timing import Core, Piece, Timed
 from accelemu.umd.fusion.policies import FusionPolicy
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, round_up
 
 _LEAST_SLICE = US
 """Less is not worth a command of its own."""
@@ -52,86 +48,6 @@ Item: TypeAlias = Step | Admit | Finish | dict[int, list[Step]]
 """The last is a fork-join, by thread."""
 
 
-@attrs.define(eq=False)
-class _Subtask:
-    pieces: deque[Piece]
-    ring: int | None
-    """The thread that it must stay on, if it has transfers (DMAQ-1)."""
-    thread: int | None = None
-    """The one that has begun it in this fork-join. Only a join orders two threads."""
-    taken: int = 0
-    """Units of a piece that can be cut."""
-
-
-class _Task:
-    """Implements `TaskState`."""
-
-    def __init__(self, index: int, name: str, timed: Timed, ring: int, rings: list[int]) -> None:
-        self.index, self.name = index, name
-        self.size = round_up(timed.tiling.scratch_bytes, REGION_ALIGNMENT)
-        self.subtasks: list[_Subtask] | None = None
-        """Of its stage, or None if that is the producer's."""
-        self.threads = 0
-        """That it holds."""
-        self._timed, self._ring, self._rings = timed, ring, rings
-        self._at = -1
-        self._launches = [0.0] * len(timed.stages)
-        ahead = 0.0
-        for at, stage in reversed(list(enumerate(timed.stages))):
-            pushes = isinstance(stage.stage, Action) and stage.stage.kind == Kind.PUSH
-            ahead = self._launches[at] = 0 if pushes else ahead + stage.span
-        self.go_on()
-
-    @property
-    def finished(self) -> bool:
-        return self._at >= len(self._timed.stages)
-
-    @property
-    def current(self) -> TimedStage:
-        return self._timed.stages[self._at]
-
-    @property
-    def stage(self) -> str:
-        return self.current.label
-
-    @property
-    def remaining(self) -> float:
-        return self._timed.profile.time - self.current.start
-
-    @property
-    def until_launch(self) -> float:
-        return self._launches[self._at]
-
-    @property
-    def useful_threads(self) -> int:
-        return self.current.useful_threads
-
-    def go_on(self) -> None:
-        self._at += 1
-        self.subtasks = None
-        if self.finished:
-            return
-        if not isinstance(self.current.stage, Action):
-            self.subtasks = [
-                _Subtask(deque(pieces), self._ring_for(thread, pieces))
-                for thread, pieces in enumerate(self.current.subtasks)
-                if pieces
-            ]
-        elif self._ring and _is_transfer(self.current):  # Only that ring's thread can drive it.
-            run = list(itertools.takewhile(_is_transfer, self._timed.stages[self._at :]))
-            self._at += len(run) - 1
-            self.subtasks = [_Subtask(deque(stage.subtasks[0][0] for stage in run), self._ring)]
-
-    def _ring_for(self, thread: int, pieces: Sequence[Piece]) -> int | None:
-        if all(piece.actions[0].kind == Kind.RUN for piece in pieces):
-            return None
-        return thread if thread in self._rings else self._rings[thread % len(self._rings)]
-
-
-def _is_transfer(stage: TimedStage) -> bool:
-    return isinstance(stage.stage, Action) and stage.stage.queue == DMA
-
-
 class Producer:
     """`rings` has the DMA ring for each task's own transfers; any but 0 is that task's alone.
 
@@ -151,12 +67,12 @@ class Producer:
         self.forecast = Forecast(core)
         self.peak = 0
         self._core, self._policy, self._quantum = core, policy, quantum
-        self._holders: dict[int, _Task] = {}
+        self._holders: dict[int, Progress] = {}
         """Of the threads that are busy."""
-        self._on_cache_path: _Task | None = None
+        self._on_cache_path: Progress | None = None
         """One stage at a time: two would only slow each other, with twice the threads waiting."""
         self._waiting = [
-            _Task(
+            Progress(
                 index,
                 name,
                 timed,
@@ -165,7 +81,7 @@ class Producer:
             )
             for index, (name, timed, ring) in enumerate(zip(names, kernels, rings, strict=True))
         ]
-        self._regions: dict[_Task, int] = {}
+        self._regions: dict[Progress, int] = {}
         self._entries: dict[tuple[int, Action | None], Entry] = {}
 
     def run(self) -> None:
@@ -196,7 +112,7 @@ class Producer:
 
     # The producer's own work.
 
-    def _needs_producer(self, task: _Task) -> bool:
+    def _needs_producer(self, task: Progress) -> bool:
         if task.finished:
             return True
         if task.subtasks is None:
@@ -206,7 +122,7 @@ class Producer:
     def _producer_needed(self) -> bool:
         return any(map(self._needs_producer, self._regions))
 
-    def _serve(self, task: _Task) -> None:
+    def _serve(self, task: Progress) -> None:
         if task.finished:
             del self._regions[task]
             self.items.append(Finish(task.index))
@@ -218,18 +134,18 @@ class Producer:
             self._on_cache_path = None
         task.go_on()
 
-    def _awaited(self, task: _Task, action: Action, thread: int) -> Entry | None:
+    def _awaited(self, task: Progress, action: Action, thread: int) -> Entry | None:
         if action.kind == Kind.POP:
             return self._entries[task.index, action.awaits]
         return self.forecast.fifo(action, thread).blocker if action.kind == Kind.PUSH else None
 
-    def _ready(self, task: _Task, piece: Piece, thread: int) -> bool:
+    def _ready(self, task: Progress, piece: Piece, thread: int) -> bool:
         if piece.actions[0].kind == Kind.RUN:
             return not piece.traffic or self._on_cache_path in (None, task)
         entry = self._awaited(task, piece.actions[0], thread)
         return entry is None or entry.done
 
-    def _perform(self, task: _Task, piece: Piece, thread: int) -> list[Step]:
+    def _perform(self, task: Progress, piece: Piece, thread: int) -> list[Step]:
         forecast, action = self.forecast, piece.actions[0]
         popped = forecast.fifo(action, thread).pop_through(self._awaited(task, action, thread))
         steps = [Step(task.index, action, entry.task) for entry in popped]
@@ -245,7 +161,7 @@ class Producer:
 
     # Fork-joins.
 
-    def _startable(self, task: _Task) -> bool:
+    def _startable(self, task: Progress) -> bool:
         return any(
             each.pieces and self._ready(task, each.pieces[0], each.ring or 0)
             for each in task.subtasks or ()
@@ -277,7 +193,7 @@ class Producer:
             forecast.wait(self._core.fork_time)
 
     def _dispatch(
-        self, task: _Task, lead: _Task | None, sharers: int, fork: dict[int, list[Step]]
+        self, task: Progress, lead: Progress | None, sharers: int, fork: dict[int, list[Step]]
     ) -> None:
         """Give idle threads what they may take of this task's stage."""
         threads, holders = self._core.threads, self._holders
@@ -306,7 +222,7 @@ class Producer:
                 fork.setdefault(thread, []).extend(steps)
 
     def _take(
-        self, task: _Task, subtask: _Subtask, thread: int, share: int, allowance: float
+        self, task: Progress, subtask: Subtask, thread: int, share: int, allowance: float
     ) -> list[Step]:
         """Start as much of its next piece as comes nearest to `allowance`, which may be none."""
         piece = subtask.pieces[0]
@@ -330,12 +246,12 @@ class Producer:
         cut = (piece.cut, first, stop) if part < 1 else None
         return [Step(task.index, action, part=cut) for action in piece.actions]
 
-    def _idle_thread(self, subtask: _Subtask) -> int | None:
+    def _idle_thread(self, subtask: Subtask) -> int | None:
         own = subtask.thread if subtask.ring is None else subtask.ring
         choices = range(self._core.threads) if own is None else [own]
         return next((thread for thread in choices if thread not in self._holders), None)
 
-    def _room(self, lead: _Task | None) -> float:
+    def _room(self, lead: Progress | None) -> float:
         """How long until the join, at the earliest."""
         room, divisible = self.forecast.busy_for(), 0.0
         for subtask in (lead and lead.subtasks) or ():

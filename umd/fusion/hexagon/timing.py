@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import attrs
@@ -84,6 +84,14 @@ class Timed:
     profile: StageProfile
 
 
+class _Ran(NamedTuple):
+    """From the job's start."""
+
+    start: int
+    end: int
+    ddr_bytes: int
+
+
 def through_cache(alone: Recording) -> bool:
     """Whether several threads of one stage reach DDR, and so may have waited for one another."""
     return any(
@@ -95,70 +103,70 @@ def timed(
     tiling: Tiling, stages: Sequence[Stage], core: Core, alone: Recording, on_one: Recording | None
 ) -> Timed:
     """`on_one` is a run with all the vector work on one thread, if it goes `through_cache`."""
-    ran = _match(stages, alone)
-    unshared = _match(stages, on_one, one_thread=True) if on_one else ran
-    flushes = deque(end - stall.start for stall, end in alone.stalls if stall.cause == "cache")
+    timer = _Timer(stages, core, alone, on_one)
+    result = [timer.stage(stage) for stage in stages]
+    return Timed(tiling, result, _profile(result, core, alone))
 
-    stored = 0
 
-    def piece(action: Action) -> Piece:
-        nonlocal stored
-        if action.kind == Kind.FLUSH:
-            return Piece([action], flushes.popleft() if flushes else 0, 0, 0)
-        if action not in ran:
-            return Piece([action], 0, 0, 0)
-        start, end, size = ran[action]
-        if action.kind == Kind.RUN and size:
-            time = min((unshared[action][1] - unshared[action][0]) * core.stretch, end - start)
-            evicted = 0.0
-            if action.command().dst.address >> SPACE_SHIFT == 0:
-                stored += size
-                evicted = min(max(stored - core.free_stores, 0), size)
-            return Piece([action], time, size + evicted, 0)
-        return Piece([action], 0 if action.queue == DMA else end - start, size, 0)
+class _Timer:
+    """Takes the stages in order."""
 
-    def subtask(actions: Sequence[Action], *, shared: bool) -> list[Piece]:
+    def __init__(
+        self, stages: Sequence[Stage], core: Core, alone: Recording, on_one: Recording | None
+    ) -> None:
+        self._core = core
+        self._ran = _match(stages, alone)
+        self._unshared = _match(stages, on_one, one_thread=True) if on_one else self._ran
+        self._flushes = deque(end - s.start for s, end in alone.stalls if s.cause == "cache")
+        self._now = self._stored = 0
+
+    def stage(self, stage: Stage) -> TimedStage:
+        start = self._now
+        if isinstance(stage, Action):
+            subtasks = [[self._piece(stage)]]
+            span = subtasks[0][0].time if stage.kind == Kind.FLUSH else 0
+            if stage.awaits in self._ran:
+                self._now = max(start, self._ran[stage.awaits].end)
+        else:
+            subtasks = [self._subtask(each, shared=len(stage) > 1) for each in stage]
+            runs = self._runs(action for _, action in actions_of(stage))
+            start = min((run.start for run in runs), default=start)
+            self._now = max((run.end for run in runs), default=start)
+            span = self._now - start
+        return TimedStage(stage, label_of(stage), subtasks, start, span, _useful(subtasks, span))
+
+    def _runs(self, actions: Iterable[Action]) -> list[_Ran]:
+        return [self._ran[action] for action in actions if action.kind == Kind.RUN]
+
+    def _subtask(self, actions: Sequence[Action], *, shared: bool) -> list[Piece]:
         if shared and (cut := cut_of(actions)):
-            _, times, traffic, *_ = zip(*map(piece, actions), strict=True)
+            _, times, traffic, *_ = zip(*map(self._piece, actions), strict=True)
             return [Piece(actions, sum(times), sum(traffic), 0, cut)]
         pieces: list[Piece] = []
-        runs = [ran[action] for action in actions if action.kind == Kind.RUN]
-        done = 0
+        runs = deque(self._runs(actions))
         for action in actions:
-            left = runs[-1][1] - runs[done][0] if done < len(runs) else 0
-            new, last = piece(action)._replace(left=left), pieces[-1] if pieces else None
-            done += action.kind == Kind.RUN
-            if last and _joins(last, new):
-                pieces[-1] = last._replace(
-                    actions=[*last.actions, action], time=last.time + new.time
-                )
+            new = self._piece(action)._replace(left=runs[-1].end - runs[0].start if runs else 0)
+            if action.kind == Kind.RUN:
+                runs.popleft()
+            if pieces and _joins(last := pieces[-1], new):
+                joined = [*last.actions, action]
+                pieces[-1] = last._replace(actions=joined, time=last.time + new.time)
             else:
                 pieces.append(new)
         return pieces
 
-    result, now = [], 0.0
-    for stage in stages:
-        subtasks = (
-            [[piece(stage)]]
-            if isinstance(stage, Action)
-            else [subtask(each, shared=len(stage) > 1) for each in stage]
-        )
-        runs = [ran[action] for _, action in actions_of(stage) if action.kind == Kind.RUN]
-        start = min((run[0] for run in runs), default=alone.start + now) - alone.start
-        now = max((run[1] for run in runs), default=alone.start + now) - alone.start
-        if isinstance(stage, Action) and stage.awaits:
-            now = max(now, ran[stage.awaits][1] - alone.start) if stage.awaits in ran else now
-            span = 0.0
-        else:
-            span = (
-                subtasks[0][0].time
-                if isinstance(stage, Action) and stage.kind == Kind.FLUSH
-                else now - start
-            )
-        result.append(
-            TimedStage(stage, label_of(stage), subtasks, start, span, _useful(subtasks, span))
-        )
-    return Timed(tiling, result, _profile(result, core, alone))
+    def _piece(self, action: Action) -> Piece:
+        if action.kind == Kind.FLUSH:
+            return Piece([action], self._flushes.popleft() if self._flushes else 0, 0, 0)
+        start, end, size = self._ran.get(action, (0, 0, 0))
+        if action.kind != Kind.RUN or not size:
+            return Piece([action], 0 if action.queue == DMA else end - start, size, 0)
+        unshared, evicted = self._unshared[action], 0.0
+        if action.command().dst.address >> SPACE_SHIFT == 0:
+            self._stored += size
+            evicted = min(max(self._stored - self._core.free_stores, 0), size)
+        time = min((unshared.end - unshared.start) * self._core.stretch, end - start)
+        return Piece([action], time, size + evicted, 0)
 
 
 def _joins(last: Piece, new: Piece) -> bool:
@@ -192,12 +200,13 @@ def _profile(stages: Sequence[TimedStage], core: Core, alone: Recording) -> Stag
 
 def _match(
     stages: Sequence[Stage], recording: Recording, *, one_thread: bool = False
-) -> dict[Action, tuple[int, int, int]]:
-    """Each command's start, end and DDR bytes. An engine takes its commands in order."""
-    by_engine = defaultdict[str, deque[tuple[int, int, int]]](deque)
+) -> dict[Action | None, _Ran]:
+    """An engine takes its commands in order."""
+    by_engine = defaultdict[str, deque[_Ran]](deque)
+    origin = recording.start
     for op, end in recording.ops:
-        by_engine[op.engine].append((op.start, end, op.ddr_bytes))
-    matched = {}
+        by_engine[op.engine].append(_Ran(op.start - origin, end - origin, op.ddr_bytes))
+    matched: dict[Action | None, _Ran] = {}
     for stage in stages:
         for thread, action in actions_of(stage):
             if action.kind == Kind.RUN or (action.kind == Kind.PUSH and not _is_empty(action)):

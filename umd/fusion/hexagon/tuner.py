@@ -53,16 +53,18 @@ class HexagonTuner(Tuner):
         }
 
     def _prepared(self, tasks: Sequence[Task], together: list[tuple[Tiling, ...]]) -> list[Plan]:
-        def build(point: Point) -> Plan | None:
+        def build(point: Point, whole: bool = False) -> Plan | None:
             order, window, *tilings = point
-            kernels = [(self._timed[tiling], self.layout(tiling)) for tiling in tilings]
             how = f"{tasks[order[0]].name} first, {_WINDOWS[window]}"
+            kernels = [(self._timed[each], self.layout(each, whole)) for each in tilings]
             return prepare(self.core, tasks, kernels, order, window, how)
 
         orders = [given := tuple(range(len(tasks))), given[::-1]]
         alone = tuple(self.fastest(task.tilings) for task in tasks)
         starts = [(given, 0, *alone), *((given, sys.maxsize, *each) for each in (alone, *together))]
-        return descend(starts, [orders, list(_WINDOWS), *(task.tilings for task in tasks)], build)
+        plans = descend(starts, [orders, list(_WINDOWS), *(task.tilings for task in tasks)], build)
+        # The gaps between a task's blocks may overflow VTCM, where its layout as a whole cannot.
+        return plans or list(filter(None, [build(starts[0], whole=True)]))
 
     def _interleaved(self, tasks: Sequence[Task], together: list[tuple[Tiling, ...]]) -> list[Plan]:
         def build(point: Point) -> Plan | None:
@@ -132,8 +134,8 @@ class HexagonTuner(Tuner):
             )
         )
 
-    def _layout_of(self, tiling: Tiling) -> Layout:
-        return Layout([each.stage for each in self._timed[tiling].stages])
+    def _layout_of(self, tiling: Tiling, whole: bool = False) -> Layout:
+        return Layout([each.stage for each in self._timed[tiling].stages], whole=whole)
 
 
 def _room(tiling: Tiling) -> int:
