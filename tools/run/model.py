@@ -15,7 +15,7 @@ from accelemu.tools.text import printable, progress, table
 from accelemu.tools.trace.layers import LayerProfile, layer_documents, layer_rows, layer_table
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.onnx import Model, Session, feeds, load
-from accelemu.umd.onnx.session import Difference
+from accelemu.umd.onnx.comparison import Difference
 from accelemu.umd.onnx.types import FLOATS, Array, describe
 
 TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "bf16": 5e-2}

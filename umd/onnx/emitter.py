@@ -38,7 +38,10 @@ from accelemu.umd.onnx.values import VIEWS, Label, Value
 from accelemu.umd.ops.batched_attention import batched_attention
 from accelemu.umd.ops.folds import fold
 from accelemu.umd.ops.pointwise import write
+from accelemu.umd.ops.products import matmul_kernel
 from accelemu.umd.ops.strided import Planes, Strided
+
+_SMALL = 512
 
 
 @attrs.frozen
@@ -107,7 +110,9 @@ class Emitter:
         return storage(self._fusion.held_as(value))
 
     def _add(self, call: ops.Call, out: Tensor | None = None) -> Tensor:
-        return self.graph.add(call, name=self._label.name, op=self._label.op, out=out)
+        return self.graph.add(
+            call, name=self._label.name, op=self._label.op, out=out, **_tiles(call)
+        )
 
     def _new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Strided:
         order = range(len(shape)) if order is None else order
@@ -221,7 +226,7 @@ class Emitter:
 
     def _is_staged(self, product: Value) -> bool:
         """Hexagon's graphs run a plain fp16 product as transfers and HMX jobs that overlap, with
-        its weights tiled beforehand. That gains more than an epilogue, unless the sums are larger."""
+        its weights tiled beforehand. That beats an epilogue, unless the sums are the larger."""
         weights = product.inputs[1]
         plain = weights.known and weights.size == math.prod(weights.shape[-2:])
         half = self._fusion.operand_type(product) == FLOAT16
@@ -354,6 +359,15 @@ class Emitter:
 
     def _part(self, value: Value) -> Strided:
         return Strided.of(self._parts[value.inputs[0]][value.details[0]])
+
+
+def _tiles(call: ops.Call) -> dict[str, int]:
+    """Sizes for an op that is too small for the search to gain anything but compile time."""
+    if any(math.prod(each.shape) > _SMALL for each in (call, *call.inputs) if each is not None):
+        return {}
+    if call.kernel is matmul_kernel:
+        return {"BM": TILE, "BN": TILE, "BK": TILE}
+    return {"BM": TILE, "BN": _SMALL if "planes" in call.constants else TILE}
 
 
 def _on_host(

@@ -71,19 +71,3 @@ def trace(model: Model, inputs: Mapping[str, Array]) -> Iterator[tuple[str, Arra
         for name in protos.reads(node):
             if last[name] == at:
                 del arrays[name]
-
-
-def difference(actual: Array, expected: Array) -> float:
-    """The length of the error over that of what was expected. Infinite if they differ in shape,
-    or in where they are not finite."""
-    if actual.shape != expected.shape:
-        return math.inf
-    actual, expected = (np.asarray(each, np.float64) for each in (actual, expected))
-    finite = np.isfinite(expected) & np.isfinite(actual)
-    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    error, size = (
-        np.linalg.norm(actual[finite] - expected[finite]),
-        np.linalg.norm(expected[finite]),
-    )
-    return float(error / size if size else error)

@@ -1,7 +1,7 @@
 """A model on a device. It is compiled for the shapes of each run, and kept while they stay."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import attrs
 import numpy as np
@@ -10,30 +10,15 @@ from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd.device import Device
 from accelemu.umd.graph import PreparedGraph
 from accelemu.umd.onnx import feeds, reference, values
+from accelemu.umd.onnx.comparison import Difference, Tap, difference, tap
 from accelemu.umd.onnx.emitter import Emitter
 from accelemu.umd.onnx.importer import Importer, Stage
 from accelemu.umd.onnx.model import Model
 from accelemu.umd.onnx.room import check_room
 from accelemu.umd.onnx.types import BFLOAT16, FLOAT16, FLOAT32, Array, stored
 from accelemu.umd.onnx.values import Label, Value
-from accelemu.umd.ops.strided import Strided
 
 PRECISIONS = {"fp16": FLOAT16, "bf16": BFLOAT16, "fp32": FLOAT32}
-
-
-class Difference(NamedTuple):
-    """Between a tensor on the device and the reference evaluator's."""
-
-    tensor: str
-    layer: str
-    op: str
-    error: float
-
-
-class _Tap(NamedTuple):
-    output: str
-    place: Strided
-    label: Label
 
 
 @attrs.frozen
@@ -41,7 +26,7 @@ class _Compiled:
     stage: Stage
     graph: PreparedGraph
     inputs: tuple[str, ...]
-    taps: Mapping[str, _Tap]
+    taps: Mapping[str, Tap]
     layers: tuple[str, ...]
 
 
@@ -128,7 +113,7 @@ class Session:
         if self.timing_only or not self.keep_layers:
             raise InputError("comparing layers needs keep_layers, and a run that computes values")
         return [
-            Difference(name, *layer[1], reference.difference(layer[0], expected))
+            Difference(name, *layer[1], difference(layer[0], expected))
             for name, expected in reference.trace(self.model, self.inputs)
             if (layer := self._layers.get(name))
         ]
@@ -170,12 +155,7 @@ class Session:
         emitter = Emitter(
             self.model, computed, self.device, PRECISIONS[self.precision], self.timing_only
         )
-        graph, taps = emitter.graph, {}
-        for name, value in stage.named.items() if self.keep_layers else ():
-            if value in emitter.labels:
-                place = emitter.places[value]
-                graph.output(f"\0{name}", place.base)
-                taps[name] = _Tap(f"\0{name}", place, emitter.labels[value])
+        graph, taps = emitter.graph, tap(emitter, stage.named if self.keep_layers else {})
         prepared = await graph.prepare(
             self.device, timing_only=self.timing_only, progress=self.progress
         )
@@ -188,16 +168,11 @@ class Session:
     ) -> dict[str, Array]:
         wanted = (name for name in compiled.inputs if name not in unknown)
         outputs = await compiled.graph.run({n: stored(f"input '{n}'", arrays[n]) for n in wanted})
-        for name, (output, place, label) in compiled.taps.items():
-            flat = outputs.pop(output).reshape(-1)[place.offset :]
-            steps = [step * flat.itemsize for step in place.strides]
-            self._layers[name] = (
-                np.ndarray(place.shape, flat.dtype, flat.view(np.uint8), 0, steps),
-                label,
-            )
+        self._layers |= {n: (each.read(outputs), each.label) for n, each in compiled.taps.items()}
         return {
             n: array.astype(compiled.stage.results[n].dtype, copy=False)
             for n, array in outputs.items()
+            if n in compiled.stage.results
         }
 
     async def _forget(self, position: int) -> None:

@@ -26,9 +26,9 @@ def gather_kernel(
     BM: int = tl.auto,
     BN: int = tl.auto,
 ) -> None:
-    columns = width if width <= _WHOLE_ROW else BN
-    i, j = tl.grid(tl.cdiv(count, BM), tl.cdiv(width, columns))
-    at, tile = (i * BM, j * columns), (BM, columns)
+    tile = min(BM, count), width if width <= _WHOLE_ROW else BN
+    i, j = tl.grid(tl.cdiv(count, tile[0]), tl.cdiv(width, tile[1]))
+    at = i * tile[0], j * tile[1]
     rows = tl.gather(table.reshape(table.shape[0], width), indices.reshape(count), at, tile)
     tl.store(y.reshape(count, width), at, rows)
 
