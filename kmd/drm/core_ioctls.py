@@ -4,6 +4,7 @@ import errno
 from typing import Any
 
 from accelemu.firmware.platform.ram import page_align
+from accelemu.kmd.drm.checks import check_flags
 from accelemu.kmd.drm.file import DrmFile
 from accelemu.kmd.kernel import Ioctl, Process
 from accelemu.kmd.mm.dma_buf import DmaBuf
@@ -54,8 +55,7 @@ def gem_close(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 def prime_handle_to_fd(file: DrmFile, caller: Process, args: Any) -> None:
-    if args.flags & ~(abi.DRM_CLOEXEC | abi.DRM_RDWR):
-        raise OSError(errno.EINVAL, f"unknown flags {args.flags:#x}")
+    check_flags(args.flags, abi.DRM_CLOEXEC | abi.DRM_RDWR)
     dma_buf = file.export_buffer(args.handle, args.flags & abi.DRM_RDWR)
     args.fd = caller.install(dma_buf, cloexec=bool(args.flags & abi.DRM_CLOEXEC))
 

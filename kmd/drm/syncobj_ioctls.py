@@ -5,6 +5,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from accelemu.kmd.drm.checks import check_flags, check_pad
 from accelemu.kmd.drm.file import DrmFile
 from accelemu.kmd.fence import Fence, merge
 from accelemu.kmd.fence.sync_file import export_fence, import_fence
@@ -24,7 +25,7 @@ _FOREVER_NS = 1 << 60
 
 
 def create(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, abi.DRM_SYNCOBJ_CREATE_SIGNALED)
+    check_flags(args.flags, abi.DRM_SYNCOBJ_CREATE_SIGNALED)
     syncobj = Syncobj(file.kernel)
     if args.flags:
         syncobj.replace(file.kernel.fences.signaled_stub())
@@ -32,13 +33,13 @@ def create(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 def destroy(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
+    check_pad(args)
     file.syncobjs.remove(args.handle, errno.EINVAL).put()
 
 
 def handle_to_fd(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
-    _check_flags(args.flags, abi.DRM_SYNCOBJ_HANDLE_TO_FD_FLAGS_EXPORT_SYNC_FILE)
+    check_pad(args)
+    check_flags(args.flags, abi.DRM_SYNCOBJ_HANDLE_TO_FD_FLAGS_EXPORT_SYNC_FILE)
     if args.flags:
         args.fd = export_fence(caller, file.syncobjs[args.handle].require(0))
     elif args.handle in file.syncobjs:
@@ -48,8 +49,8 @@ def handle_to_fd(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 def fd_to_handle(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
-    _check_flags(args.flags, abi.DRM_SYNCOBJ_FD_TO_HANDLE_FLAGS_IMPORT_SYNC_FILE)
+    check_pad(args)
+    check_flags(args.flags, abi.DRM_SYNCOBJ_FD_TO_HANDLE_FLAGS_IMPORT_SYNC_FILE)
     if args.flags:
         fence = import_fence(caller, args.fd)
         file.syncobjs[args.handle].replace(fence)
@@ -59,9 +60,9 @@ def fd_to_handle(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 async def transfer(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
+    check_pad(args)
     target, source = file.syncobjs[args.dst_handle], file.syncobjs[args.src_handle]
-    _check_flags(args.flags, FOR_SUBMIT)
+    check_flags(args.flags, FOR_SUBMIT)
     if args.flags:
         fence = await source.wait_for_submit(caller, args.src_point)
     else:
@@ -73,21 +74,21 @@ async def transfer(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 async def wait(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, ALL | FOR_SUBMIT | DEADLINE)
+    check_flags(args.flags, ALL | FOR_SUBMIT | DEADLINE)
     if args.count_handles:
         syncobjs = _find_all(file, caller, args)
         await _wait(caller, args, syncobjs, [0] * len(syncobjs))
 
 
 async def timeline_wait(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, ALL | FOR_SUBMIT | AVAILABLE | DEADLINE)
+    check_flags(args.flags, ALL | FOR_SUBMIT | AVAILABLE | DEADLINE)
     if args.count_handles:
         await _wait(caller, args, _find_all(file, caller, args), _points(caller, args))
 
 
 def eventfd(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, AVAILABLE)
-    _check_pad(args)
+    check_flags(args.flags, AVAILABLE)
+    check_pad(args)
     syncobj = file.syncobjs[args.handle]
     event = caller.file(args.fd, EventFd, errno.EINVAL)
     available = bool(args.flags)
@@ -107,25 +108,25 @@ def eventfd(file: DrmFile, caller: Process, args: Any) -> None:
 
 
 def reset(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
+    check_pad(args)
     for syncobj in _find_all(file, caller, args):
         syncobj.replace(None)
 
 
 def signal(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_pad(args)
+    check_pad(args)
     for syncobj in _find_all(file, caller, args):
         syncobj.replace(file.kernel.fences.signaled_stub())
 
 
 def timeline_signal(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, 0)
+    check_flags(args.flags, 0)
     for syncobj, point in zip(_find_all(file, caller, args), _points(caller, args), strict=True):
         syncobj.add_point(file.kernel.fences.stub, point)
 
 
 def query(file: DrmFile, caller: Process, args: Any) -> None:
-    _check_flags(args.flags, abi.DRM_SYNCOBJ_QUERY_FLAGS_LAST_SUBMITTED)
+    check_flags(args.flags, abi.DRM_SYNCOBJ_QUERY_FLAGS_LAST_SUBMITTED)
     syncobjs = _find_all(file, caller, args)
     points = [syncobj.query(last_submitted=bool(args.flags)) for syncobj in syncobjs]
     if caller.trace.probe and not args.flags:
@@ -169,16 +170,6 @@ def _points(caller: Process, args: Any) -> Sequence[int]:
     if not args.points:
         return [0] * int(args.count_handles)
     return caller.copy_array(args.points, args.count_handles, "Q")
-
-
-def _check_flags(flags: int, known: int) -> None:
-    if flags & ~known:
-        raise OSError(errno.EINVAL, f"unknown flags {flags & ~known:#x}")
-
-
-def _check_pad(args: Any) -> None:
-    if args.pad:
-        raise OSError(errno.EINVAL, "pad must be 0")
 
 
 IOCTLS = (

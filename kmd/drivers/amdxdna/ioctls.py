@@ -10,6 +10,7 @@ from accelemu.kmd.drivers.amdxdna.context import HwContext
 from accelemu.kmd.drivers.amdxdna.file import AmdxdnaFile
 from accelemu.kmd.drivers.amdxdna.queue import XdnaJob
 from accelemu.kmd.drivers.amdxdna.solver import Qos
+from accelemu.kmd.drm.checks import check_pad
 from accelemu.kmd.kernel import Ioctl, Process
 from accelemu.kmd.mm.dma_buf import DmaBuf
 from accelemu.uapi import abi
@@ -115,8 +116,7 @@ async def create_hwctx(file: AmdxdnaFile, caller: Process, args: Any) -> None:
 
 
 async def destroy_hwctx(file: AmdxdnaFile, caller: Process, args: Any) -> None:
-    if args.pad:
-        raise OSError(errno.EINVAL, "pad must be 0")
+    check_pad(args)
     await file.destroy_contexts([file.context(args.handle)])
 
 

@@ -13,6 +13,7 @@ from accelemu.kmd.drivers.native.buffer import Buffer
 from accelemu.kmd.drivers.native.limits import MAX_PENDING_JOBS
 from accelemu.kmd.drivers.native.syncs import Syncs, wait_inside_ioctl
 from accelemu.kmd.drivers.native.vm import Vm
+from accelemu.kmd.drm.checks import check_flags
 from accelemu.kmd.fence.syncobj import Syncobj
 from accelemu.kmd.kernel import Process
 from accelemu.kmd.mm.gpuvm import Mapping
@@ -122,8 +123,7 @@ class BindQueue:
 
 
 async def vm_bind(client: "Client", caller: Process, args: Any) -> None:
-    if args.flags & ~abi.DRM_ACCELEMU_VM_BIND_ASYNC:
-        raise OSError(errno.EINVAL, f"unknown flags {args.flags:#x}")
+    check_flags(args.flags, abi.DRM_ACCELEMU_VM_BIND_ASYNC)
     vm = client.vms[args.vm_id]
     vm.check_usable()
     ops = _OPS.read(caller, args.ops)

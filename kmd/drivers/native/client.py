@@ -12,6 +12,7 @@ from accelemu.kmd.drivers.native.group import QUEUE_PRIORITIES, Group
 from accelemu.kmd.drivers.native.userq import QueuePages
 from accelemu.kmd.drivers.native.vm import Vm
 from accelemu.kmd.drm import DrmFile
+from accelemu.kmd.drm.checks import check_flags, check_pad
 from accelemu.kmd.drm.fdinfo import engine_stats
 from accelemu.kmd.kernel import Idr, Kref, Process
 from accelemu.kmd.mm.page_table import VA_SIZE
@@ -39,7 +40,7 @@ class Client(DrmFile):
         """For each ring kind, the device time of the queues that have gone."""
 
     def vm_create(self, caller: Process, args: Any) -> None:
-        _check_flags(args.flags, abi.DRM_ACCELEMU_VM_CREATE_LONG_RUNNING)
+        check_flags(args.flags, abi.DRM_ACCELEMU_VM_CREATE_LONG_RUNNING)
         size = args.user_va_range or VA_SIZE
         if size % PAGE_SIZE or size > VA_SIZE:
             raise OSError(errno.EINVAL, f"the range must be whole pages, up to {VA_SIZE:#x} bytes")
@@ -48,7 +49,7 @@ class Client(DrmFile):
         args.user_va_range = size
 
     def vm_destroy(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         self.vms.remove(args.id).close()
 
     def vm_get_state(self, caller: Process, args: Any) -> None:
@@ -58,8 +59,8 @@ class Client(DrmFile):
         )
 
     async def bo_create(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
-        _check_flags(args.flags, abi.DRM_ACCELEMU_BO_NO_MMAP | abi.DRM_ACCELEMU_BO_VRAM)
+        check_pad(args)
+        check_flags(args.flags, abi.DRM_ACCELEMU_BO_NO_MMAP | abi.DRM_ACCELEMU_BO_VRAM)
         if not 0 < args.size <= limits.MAX_BO_SIZE:
             raise OSError(errno.EINVAL, f"a buffer has from 1 to {limits.MAX_BO_SIZE} bytes")
         vram = self.device.vram
@@ -82,11 +83,11 @@ class Client(DrmFile):
         args.handle, args.size = self.add_buffer(buffer), buffer.size
 
     def bo_mmap_offset(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         args.offset = self.buffers[args.handle].mmap_offset()
 
     def group_create(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         vm = self.vms[args.vm_id]
         vm.check_usable()
         if not 0 < args.queues.count <= limits.MAX_QUEUES:
@@ -109,7 +110,7 @@ class Client(DrmFile):
         args.group_handle = group.handle
 
     async def group_destroy(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         group = self.groups.remove(args.group_handle)
         try:
             await group.flush(caller, self.kernel.sim.now + FLUSH_TIMEOUT)
@@ -126,7 +127,7 @@ class Client(DrmFile):
         args.message = text.encode().ljust(room, b"\0")
 
     def _check_queue(self, queue: Any, vm: Vm) -> None:
-        _check_flags(queue.flags, abi.DRM_ACCELEMU_QUEUE_OWN_RING | abi.DRM_ACCELEMU_QUEUE_USER)
+        check_flags(queue.flags, abi.DRM_ACCELEMU_QUEUE_OWN_RING | abi.DRM_ACCELEMU_QUEUE_USER)
         if queue.ring >= len(self.device.ring_kinds):
             raise OSError(errno.EINVAL, f"{self.device} has no ring kind {queue.ring}")
         if queue.priority >= QUEUE_PRIORITIES:
@@ -170,13 +171,3 @@ class Client(DrmFile):
             yield f"VM handle {handle}: {vm}"
         for group in self.live_groups:
             yield from dump.describe_group(group)
-
-
-def _check_pad(args: Any) -> None:
-    if args.pad:
-        raise OSError(errno.EINVAL, "pad must be 0")
-
-
-def _check_flags(flags: int, known: int) -> None:
-    if flags & ~known:
-        raise OSError(errno.EINVAL, f"unknown flags {flags & ~known:#x}")

@@ -13,6 +13,7 @@ from accelemu.kmd.drivers.native.group import Group, Queue
 from accelemu.kmd.drivers.native.ring import QueueJob
 from accelemu.kmd.drivers.native.syncs import Syncs, wait_inside_ioctl
 from accelemu.kmd.drivers.native.userq import UserRing
+from accelemu.kmd.drm.checks import check_pad
 from accelemu.kmd.fence.syncobj import Syncobj
 from accelemu.kmd.kernel import Process
 from accelemu.kmd.mm.resv import Reservation, Usage
@@ -30,8 +31,7 @@ _READ_WRITE: int = abi.DRM_ACCELEMU_BO_ACCESS_READ | _WRITE
 
 
 async def group_submit(client: "Client", caller: Process, args: Any) -> None:
-    if args.pad:
-        raise OSError(errno.EINVAL, "pad must be 0")
+    check_pad(args)
     group, array = client.groups[args.group_handle], args.queue_submits
     submits, vm = _SUBMITS.read(caller, array), group.vm
     if vm.long_running or vm.gpuvm.evicted:

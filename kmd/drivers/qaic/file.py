@@ -10,6 +10,7 @@ from accelemu.kmd.drivers.qaic.buffer import QaicBuffer, Slice, Slicing
 from accelemu.kmd.drivers.qaic.channel import Exchange
 from accelemu.kmd.drivers.qaic.dbc import Submission
 from accelemu.kmd.drm import DrmFile
+from accelemu.kmd.drm.checks import check_pad
 from accelemu.kmd.kernel import Process
 from accelemu.uapi import abi, qaic
 from accelemu.uapi.clock import MS, US
@@ -28,7 +29,7 @@ class QaicFile(DrmFile):
     _terminated = False
 
     def create_bo(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         args.handle = self.add_buffer(QaicBuffer(self.device, args.size))
 
     def mmap_bo(self, caller: Process, args: Any) -> None:
@@ -56,7 +57,7 @@ class QaicFile(DrmFile):
         self._execute(caller, args, partial=True)
 
     async def wait_bo(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         dbc = self.device.dbc(args.dbc_id)
         dbc.check_user(self, errno.EPERM)
         run = self._buffer(args.handle).run
@@ -90,7 +91,7 @@ class QaicFile(DrmFile):
         caller.copy_to_user(args.data, b"".join(ffi.buffer(entry)[:] for entry in entries))
 
     def detach_slice_bo(self, caller: Process, args: Any) -> None:
-        _check_pad(args)
+        check_pad(args)
         slicing = self._slicing(args.handle)
         slicing.dbc.check_user(self, errno.EINVAL)
         if slicing.buffer.queued:
@@ -148,11 +149,6 @@ class QaicFile(DrmFile):
         if buffer.slicing is None:
             raise OSError(errno.EINVAL, f"{buffer} is not sliced")
         return buffer.slicing
-
-
-def _check_pad(args: Any) -> None:
-    if args.pad:
-        raise OSError(errno.EINVAL, "pad must be 0")
 
 
 def _copy_entries(caller: Process, name: str, address: int, count: int) -> list[Any]:
