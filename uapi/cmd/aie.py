@@ -3,7 +3,7 @@
 import struct
 from typing import NamedTuple
 
-from accelemu.uapi.cmd.packets import _packet
+from accelemu.uapi.cmd.packets import packet
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT, Word
 from accelemu.uapi.structs import abi
 
@@ -71,17 +71,17 @@ class Place(NamedTuple):
         return f"{'mem' if self.row else 'shim'}{self.column}"
 
 
-@_packet(abi.ACCELEMU_OP_AIE_ACQUIRE)
+@packet(abi.ACCELEMU_OP_AIE_ACQUIRE)
 class Acquire(NamedTuple):
     lock: Word
 
 
-@_packet(abi.ACCELEMU_OP_AIE_RELEASE)
+@packet(abi.ACCELEMU_OP_AIE_RELEASE)
 class Release(NamedTuple):
     lock: Word
 
 
-@_packet(abi.ACCELEMU_OP_AIE_SET_LOCK)
+@packet(abi.ACCELEMU_OP_AIE_SET_LOCK)
 class SetLock(NamedTuple):
     tile: Word
     lock: Word
@@ -89,7 +89,7 @@ class SetLock(NamedTuple):
     name: str
 
 
-@_packet(abi.ACCELEMU_OP_AIE_DESCRIPTOR)
+@packet(abi.ACCELEMU_OP_AIE_DESCRIPTOR)
 class Descriptor(NamedTuple):
     """`acquire`, `release` and `next` hold a number plus one, or 0 for none."""
 
@@ -108,25 +108,25 @@ class Descriptor(NamedTuple):
     stride3: Word = 0
 
 
-@_packet(abi.ACCELEMU_OP_AIE_ROUTE)
+@packet(abi.ACCELEMU_OP_AIE_ROUTE)
 class Route(NamedTuple):
     source: Word
     target: Word
 
 
-@_packet(abi.ACCELEMU_OP_AIE_DMA_START)
+@packet(abi.ACCELEMU_OP_AIE_DMA_START)
 class DmaStart(NamedTuple):
     channel: Word
     descriptor: Word
 
 
-@_packet(abi.ACCELEMU_OP_AIE_DMA_WAIT)
+@packet(abi.ACCELEMU_OP_AIE_DMA_WAIT)
 class DmaWait(NamedTuple):
     channel: Word
     pending: Word = 0
 
 
-@_packet(abi.ACCELEMU_OP_AIE_DMA_LOCK)
+@packet(abi.ACCELEMU_OP_AIE_DMA_LOCK)
 class DmaLock(NamedTuple):
     """`acquire` and `release` hold a number plus one, or 0 for none."""
 

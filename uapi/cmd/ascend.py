@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-from accelemu.uapi.cmd.packets import _packet
+from accelemu.uapi.cmd.packets import packet
 from accelemu.uapi.cmd.tiles import NO_TILE, SPACE_SHIFT, Tile, Word
 from accelemu.uapi.structs import abi
 
@@ -112,20 +112,20 @@ PATHS: dict[tuple[int, int], Path] = {
 }
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_KERNEL)
+@packet(abi.ACCELEMU_OP_ASCEND_KERNEL)
 class Kernel(NamedTuple):
     task: int = TaskType.AIV
     batch: int = 0
     simt_ub_bytes: int = 0
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_BYPASS_L2)
+@packet(abi.ACCELEMU_OP_ASCEND_BYPASS_L2)
 class BypassL2(NamedTuple):
     address: Word
     size: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_COPY_PAD)
+@packet(abi.ACCELEMU_OP_ASCEND_COPY_PAD)
 class CopyPad(NamedTuple):
     """Rows of any length between GM and UB. Gaps count bytes in GM, and blocks in UB."""
 
@@ -140,7 +140,7 @@ class CopyPad(NamedTuple):
     compact: int = 0
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_MOVE)
+@packet(abi.ACCELEMU_OP_ASCEND_MOVE)
 class Move(NamedTuple):
     """A matrix to another memory and layout. With `src` absent, zeros."""
 
@@ -150,7 +150,7 @@ class Move(NamedTuple):
     columns: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_FIXPIPE)
+@packet(abi.ACCELEMU_OP_ASCEND_FIXPIPE)
 class Fixpipe(NamedTuple):
     """A matrix out of L0C, through ReLU, a scale and a cast."""
 
@@ -165,63 +165,63 @@ class Fixpipe(NamedTuple):
     slopes: Tile = NO_TILE
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_SET_FLAG)
+@packet(abi.ACCELEMU_OP_ASCEND_SET_FLAG)
 class SetFlag(NamedTuple):
     source: int
     target: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_WAIT_FLAG)
+@packet(abi.ACCELEMU_OP_ASCEND_WAIT_FLAG)
 class WaitFlag(NamedTuple):
     source: int
     target: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_PIPE_BARRIER)
+@packet(abi.ACCELEMU_OP_ASCEND_PIPE_BARRIER)
 class PipeBarrier(NamedTuple):
     pipe: int
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_CROSS_SET)
+@packet(abi.ACCELEMU_OP_ASCEND_CROSS_SET)
 class CrossSet(NamedTuple):
     mode: int
     pipe: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_CROSS_WAIT)
+@packet(abi.ACCELEMU_OP_ASCEND_CROSS_WAIT)
 class CrossWait(NamedTuple):
     mode: int
     pipe: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_LOCK)
+@packet(abi.ACCELEMU_OP_ASCEND_LOCK)
 class Lock(NamedTuple):
     pipe: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_UNLOCK)
+@packet(abi.ACCELEMU_OP_ASCEND_UNLOCK)
 class Unlock(NamedTuple):
     pipe: int
     id: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_ATOMIC_ADD)
+@packet(abi.ACCELEMU_OP_ASCEND_ATOMIC_ADD)
 class AtomicAdd(NamedTuple):
     pipe: int
     address: Word
     value: Word
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_BEGIN_FUNCTION)
+@packet(abi.ACCELEMU_OP_ASCEND_BEGIN_FUNCTION)
 class BeginFunction(NamedTuple):
     threads: int = 0
 
 
-@_packet(abi.ACCELEMU_OP_ASCEND_END_FUNCTION)
+@packet(abi.ACCELEMU_OP_ASCEND_END_FUNCTION)
 class EndFunction(NamedTuple):
     pass

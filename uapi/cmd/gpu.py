@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from accelemu.uapi.cmd.packets import _packet
+from accelemu.uapi.cmd.packets import packet
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT, DType, Word
 from accelemu.uapi.structs import abi
 
@@ -18,19 +18,19 @@ MATRIX_TYPES = {DType.F16: DType.F32, DType.BF16: DType.F32, DType.I8: DType.I32
 """What it multiplies, and the type of its sums. The lanes multiply everything else."""
 
 
-@_packet(abi.ACCELEMU_OP_GPU_DISPATCH)
+@packet(abi.ACCELEMU_OP_GPU_DISPATCH)
 class Dispatch(NamedTuple):
     registers: int
     threads: int
     shared_bytes: int = 0
 
 
-@_packet(abi.ACCELEMU_OP_GPU_BARRIER)
+@packet(abi.ACCELEMU_OP_GPU_BARRIER)
 class Barrier(NamedTuple):
     pass
 
 
-@_packet(abi.ACCELEMU_OP_GPU_FLOAT)
+@packet(abi.ACCELEMU_OP_GPU_FLOAT)
 class Float(NamedTuple):
     op: int
     result: int

@@ -14,7 +14,9 @@ OPCODES: dict[type[Packet], int] = {}
 """Filled at import, then constant."""
 
 
-def _packet(opcode: int) -> Callable[[PacketType], PacketType]:
+def packet(opcode: int) -> Callable[[PacketType], PacketType]:
+    """Gives a class its opcode, here or in a family's module."""
+
     def register(cls: PacketType) -> PacketType:
         OPCODES[cls] = opcode
         return cls
@@ -120,12 +122,12 @@ class Signal(enum.IntEnum):
 # The control stream.
 
 
-@_packet(abi.ACCELEMU_OP_NOP)
+@packet(abi.ACCELEMU_OP_NOP)
 class Nop(NamedTuple):
     pass
 
 
-@_packet(abi.ACCELEMU_OP_ALU)
+@packet(abi.ACCELEMU_OP_ALU)
 class Alu(NamedTuple):
     op: int
     result: int
@@ -133,21 +135,21 @@ class Alu(NamedTuple):
     b: Word
 
 
-@_packet(abi.ACCELEMU_OP_LOAD)
+@packet(abi.ACCELEMU_OP_LOAD)
 class Load(NamedTuple):
     result: int
     address: Word
     size: int
 
 
-@_packet(abi.ACCELEMU_OP_STORE)
+@packet(abi.ACCELEMU_OP_STORE)
 class Store(NamedTuple):
     address: Word
     value: Word
     size: int
 
 
-@_packet(abi.ACCELEMU_OP_LOOP)
+@packet(abi.ACCELEMU_OP_LOOP)
 class Loop(NamedTuple):
     index: int  # type: ignore[assignment]
     start: Word
@@ -155,61 +157,61 @@ class Loop(NamedTuple):
     step: Word
 
 
-@_packet(abi.ACCELEMU_OP_WHILE)
+@packet(abi.ACCELEMU_OP_WHILE)
 class While(NamedTuple):
     condition: Word
 
 
-@_packet(abi.ACCELEMU_OP_IF)
+@packet(abi.ACCELEMU_OP_IF)
 class If(NamedTuple):
     condition: Word
 
 
-@_packet(abi.ACCELEMU_OP_ELSE)
+@packet(abi.ACCELEMU_OP_ELSE)
 class Else(NamedTuple):
     pass
 
 
-@_packet(abi.ACCELEMU_OP_END)
+@packet(abi.ACCELEMU_OP_END)
 class End(NamedTuple):
     pass
 
 
-@_packet(abi.ACCELEMU_OP_DELAY)
+@packet(abi.ACCELEMU_OP_DELAY)
 class Delay(NamedTuple):
     picoseconds: Word
 
 
-@_packet(abi.ACCELEMU_OP_POLL)
+@packet(abi.ACCELEMU_OP_POLL)
 class Poll(NamedTuple):
     address: Word
     value: Word
 
 
-@_packet(abi.ACCELEMU_OP_YIELD)
+@packet(abi.ACCELEMU_OP_YIELD)
 class Yield(NamedTuple):
     pass
 
 
-@_packet(abi.ACCELEMU_OP_LABEL)
+@packet(abi.ACCELEMU_OP_LABEL)
 class Label(NamedTuple):
     text: str
 
 
-@_packet(abi.ACCELEMU_OP_REQUIRE)
+@packet(abi.ACCELEMU_OP_REQUIRE)
 class Require(NamedTuple):
     address: Word
     size: Word
 
 
-@_packet(abi.ACCELEMU_OP_CALL)
+@packet(abi.ACCELEMU_OP_CALL)
 class Call(NamedTuple):
     op: Word
     count: int  # type: ignore[assignment]
     args: tuple[Word, ...]
 
 
-@_packet(abi.ACCELEMU_OP_ALLOT)
+@packet(abi.ACCELEMU_OP_ALLOT)
 class Allot(NamedTuple):
     address: Word
     size: Word
@@ -217,7 +219,7 @@ class Allot(NamedTuple):
     name: str
 
 
-@_packet(abi.ACCELEMU_OP_REPORT)
+@packet(abi.ACCELEMU_OP_REPORT)
 class Report(NamedTuple):
     kind: int
     log: Word
@@ -228,7 +230,7 @@ class Report(NamedTuple):
     values: tuple[Word, ...] = ()
 
 
-@_packet(abi.ACCELEMU_OP_RETIRE)
+@packet(abi.ACCELEMU_OP_RETIRE)
 class Retire(NamedTuple):
     pass
 
@@ -236,7 +238,7 @@ class Retire(NamedTuple):
 # Tile commands. In a buffer each is preceded by the two words of `struct accelemu_issue`.
 
 
-@_packet(abi.ACCELEMU_OP_COPY)
+@packet(abi.ACCELEMU_OP_COPY)
 class Copy(NamedTuple):
     """Copy `rows` rows of `row_bytes` each. A stride of 0 means no gaps."""
 
@@ -248,7 +250,7 @@ class Copy(NamedTuple):
     src_stride: Word = 0
 
 
-@_packet(abi.ACCELEMU_OP_GATHER)
+@packet(abi.ACCELEMU_OP_GATHER)
 class Gather(NamedTuple):
     """Row i of `dst` becomes row `indices[i]` of `table`. Indices are 32-bit."""
 
@@ -262,7 +264,7 @@ class Gather(NamedTuple):
     table_stride: Word = 0
 
 
-@_packet(abi.ACCELEMU_OP_VECTOR)
+@packet(abi.ACCELEMU_OP_VECTOR)
 class Vector(NamedTuple):
     """`dst = op(a, b)` over a matrix. With `b` absent, `scalar` stands in for it."""
 
@@ -277,7 +279,7 @@ class Vector(NamedTuple):
     """Added to `scalar`, so that a register can supply it."""
 
 
-@_packet(abi.ACCELEMU_OP_MATMUL)
+@packet(abi.ACCELEMU_OP_MATMUL)
 class Matmul(NamedTuple):
     """`dst = (a @ b + row_scale * c) * scale + bias`, with `a` of m x k and `b` of k x n."""
 
@@ -299,27 +301,27 @@ COMMANDS = (Copy, Gather, Vector, Matmul)
 # Hexagon's ways to order them.
 
 
-@_packet(abi.ACCELEMU_OP_FORK)
+@packet(abi.ACCELEMU_OP_FORK)
 class Fork(NamedTuple):
     index: int  # type: ignore[assignment]
     count: Word
     result: int
 
 
-@_packet(abi.ACCELEMU_OP_POP)
+@packet(abi.ACCELEMU_OP_POP)
 class Pop(NamedTuple):
     engine: int
     mode: int
     result: int
 
 
-@_packet(abi.ACCELEMU_OP_HMX_SIGNAL)
+@packet(abi.ACCELEMU_OP_HMX_SIGNAL)
 class HmxSignal(NamedTuple):
     signal: int
     result: int
 
 
-@_packet(abi.ACCELEMU_OP_CACHE_FLUSH)
+@packet(abi.ACCELEMU_OP_CACHE_FLUSH)
 class CacheFlush(NamedTuple):
     address: Word
     size: Word
