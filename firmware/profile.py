@@ -6,7 +6,6 @@ figures as typed attributes, so a key that no part reads is an error rather than
 
 import json
 import math
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias, TypeVar
@@ -14,7 +13,7 @@ from typing import Any, ClassVar, TypeAlias, TypeVar
 import attrs
 
 from accelemu.uapi.errors import InputError, did_you_mean
-from accelemu.uapi.files import read_text
+from accelemu.uapi.files import read_toml
 
 PROFILE_DIR = Path(__file__).parent / "profiles"
 DEFAULT_DEVICE = "hexagon-v79"
@@ -176,15 +175,7 @@ def load_profile(name_or_path: str | Path) -> Profile:
 
 
 def _read(path: Path, origin: str) -> Profile:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{origin}: not valid TOML: {error}") from None
-    version = document.pop("format", FORMAT_VERSION)
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{origin}: 'format' is {version!r}, and this accelemu reads format {FORMAT_VERSION}"
-        )
+    document = read_toml(path, FORMAT_VERSION)
     heading = {key: document.pop(key) for key in _HEADING if key in document}
     for key, value in heading.items():
         if not isinstance(value, str):

@@ -6,7 +6,6 @@ misspelt fault is an error and never a test that passes because nothing happened
 
 import math
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from pathlib import Path
@@ -16,7 +15,7 @@ from accelemu.firmware.sim.faults import FaultSpec, Injection, is_process, match
 from accelemu.kmd.kernel import Kernel
 from accelemu.uapi.clock import MS, NS, SEC, US
 from accelemu.uapi.errors import InputError, did_you_mean
-from accelemu.uapi.files import read_text
+from accelemu.uapi.files import read_toml
 
 FORMAT_VERSION = 1
 
@@ -159,14 +158,7 @@ def _parse(text: str) -> Injection:
 
 
 def _read(path: Path) -> list[Injection]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
-    if (version := document.pop("format", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: 'format' is {version!r}, and this accelemu reads format {FORMAT_VERSION}"
-        )
+    document = read_toml(path, FORMAT_VERSION)
     tables = document.pop("fault", [])
     for key in document:
         raise InputError(f"{path}: unknown key '{key}'; each fault is a [[fault]] table")

@@ -4,9 +4,10 @@ import codecs
 import contextlib
 import os
 import secrets
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from accelemu.uapi.errors import InputError
 
@@ -20,17 +21,35 @@ def sniff_encoding(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def read_text(path: Path) -> str:
-    """The text of a file, with `\\n` for line ends."""
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """The text of a file, with `\\n` for line ends."""
+    data = read_bytes(path)
     try:
         text = data.decode(sniff_encoding(data))
     except UnicodeDecodeError:
         text = data.decode("cp1252", errors="replace")  # What Windows editors call ANSI.
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_toml(path: Path, version: int) -> dict[str, Any]:
+    """A document of one of our formats, less its `format`, which if given must be `version`."""
+    try:
+        document = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+    found = document.pop("format", version)
+    if type(found) is not int:
+        raise InputError(f"{path}: 'format' must be a whole number, not {found!r}")
+    if found != version:
+        raise InputError(f"{path}: 'format' is {found}, and this accelemu reads format {version}")
+    return document
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ from accelemu.tools.run.script import line_in
 from accelemu.tools.trace.selection import parse_time
 from accelemu.uapi.clock import SEC
 from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.files import read_bytes
 
 FORM = "OVERLAY=FILE.py:FUNCTION[@TIME]"
 _SPEC = re.compile(r"(.+?)=(.+):(\w+)(?:@(.+))?")
@@ -33,10 +34,7 @@ def load_stand_ins(spec: str) -> list[StandIn]:
         raise InputError(f"--stand-in {spec}: expected {FORM}")
     duration = parse_time("--stand-in with the time", match[4] or _DEFAULT_TIME) / SEC
     overlay = Path(match[1]).expanduser()
-    try:
-        image = overlay.read_bytes()
-    except OSError as error:
-        raise InputError(f"{overlay}: {error.strerror}") from None
+    image = read_bytes(overlay)
     images = read_overlays(image, str(overlay)) if image.startswith(MAGIC) else [image]
     if not all(images):
         raise InputError(f"{overlay}: the overlay is empty")

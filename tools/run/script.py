@@ -15,6 +15,7 @@ import numpy as np
 
 from accelemu.tools.run.request import Outcome
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.files import read_bytes
 
 _MODULE = "__accelemu_script__"
 
@@ -46,20 +47,13 @@ def load_policy(text: str | None, sources: Mapping[str, bytes]) -> Iterator[Any]
 
 def sources_of(names: Iterable[str]) -> dict[str, bytes]:
     """The text of those that are Python files, to send along with a run."""
-    return {name: _read(Path(name)) for name in names if name.lower().endswith(".py")}
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
+    return {name: read_bytes(Path(name)) for name in names if name.lower().endswith(".py")}
 
 
 @contextlib.contextmanager
 def load_module(path: Path, source: bytes | None, name: str) -> Iterator[types.ModuleType]:
     """As under `python`, the file can import the modules that lie beside it."""
-    source = _read(path) if source is None else source
+    source = read_bytes(path) if source is None else source
     try:
         code = compile(source, str(path), "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:

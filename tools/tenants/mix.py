@@ -1,6 +1,5 @@
 """Who shares the device: the built-in mix, and a user's own from a TOML file."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import attrs
 
 from accelemu.uapi.errors import InputError, did_you_mean
-from accelemu.uapi.files import read_text
+from accelemu.uapi.files import read_toml
 
 FORMAT_VERSION = 1
 MAX_TENANTS = 16
@@ -69,17 +68,7 @@ DEFAULT_MIX = Mix(
 
 
 def load_mix(path: Path) -> Mix:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: not valid TOML: {error}") from None
-    version = document.pop("format", FORMAT_VERSION)
-    if type(version) is not int:
-        raise InputError(f"{path}: 'format' must be a whole number, not {version!r}")
-    if version != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: 'format' is {version!r}, and this accelemu reads format {FORMAT_VERSION}"
-        )
+    document = read_toml(path, FORMAT_VERSION)
     _check_keys(document, ["duration_ms", "tenant"], str(path))
     tables = document.pop("tenant", [])
     tables = [tables] if isinstance(tables, dict) else tables
