@@ -11,6 +11,7 @@ from accelemu.firmware.engines.bandwidth import gbps
 from accelemu.firmware.engines.memory import OFFSET_MASK, Scratchpad
 from accelemu.firmware.engines.operations import Operation, bind
 from accelemu.firmware.engines.region import Region
+from accelemu.firmware.engines.simt import work_of
 from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd.ascend import BLOCK, REPEAT, Pipe, Space
 from accelemu.uapi.cmd.packets import DIVISIONS, REDUCTIONS, TRANSCENDENTAL, Gather, Vector
@@ -157,9 +158,8 @@ def _simt(bench: Bench, operation: Operation, function: Function) -> Work:
             size = simt.fetched(region)
             traffic.append((region, region is operation.output))
         fetched += size
-    words = -(-command.row_bytes // 4) if isinstance(command, Gather) else command.columns
-    instructions = 4 if isinstance(command, Vector) and command.op in _SLOW else 1
-    busy = config.time(simt.cycles(command.rows * words, function.threads, instructions))
+    elements, instructions = work_of(command)
+    busy = config.time(simt.cycles(elements, function.threads, instructions))
     busy = max(busy, round(fetched / gbps(config.mte.gm_to_ub_gbps)))
     latency = config.time(config.vector.start_cycles)
     latency += round(config.mte.read_latency_ns * NS) if traffic else 0
