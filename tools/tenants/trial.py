@@ -75,7 +75,7 @@ async def run_trial(
 async def _serve(tenant: Tenant, process: Process, client: Client, window: range) -> None:
     """No request begins after the window. A batch tenant also drops the one that it is in."""
     clock = process.clock
-    await clock.sleep(0)
+    await clock.gate()
     if tenant.periodic:
         for due in due_times(tenant, window):
             await clock.sleep(max(due - clock.now, 0))

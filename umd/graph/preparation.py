@@ -56,7 +56,7 @@ async def prepare(
     shown += runner.tables.values()
     integers = [name for name, each in graph.inputs.items() if isinstance(each, Integer)]
     try:
-        await device.process.clock.sleep(0)
+        await device.process.clock.gate()
         await memory.allocate(spans, (tensor.block for tensor in shown), progress)
         await runner.load(numbering, integers)
     except BaseException:

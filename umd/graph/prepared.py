@@ -95,7 +95,7 @@ class PreparedGraph:
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> Any:
-        await self._process.clock.sleep(0)
+        await self._process.clock.gate()
         if self._closed or self._busy:
             why = "has been closed" if self._closed else "is already running in another task"
             raise InputError(f"{self._runner.name} {why}")
