@@ -89,10 +89,6 @@ class GraphRun:
     def end(self) -> int:
         return max((op.work.end for op in self.ops.values()), default=0)
 
-    @property
-    def main_thread(self) -> list[OpRun]:
-        return [op for op in self.ops.values() if op.ran and not op.background]
-
     def find(self, name: str) -> list[OpRun]:
         """The ops of a node, or else one op, by its name or as `#number`."""
         ops = list(self.ops.values())
