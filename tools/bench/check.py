@@ -1,14 +1,13 @@
 """What `--check` adds to a run, and how that grows."""
 
-import concurrent.futures
-import multiprocessing
+import functools
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from accelemu.tools.bench.harness import Result, benchmark, peak_mib
+from accelemu.tools.bench.harness import Result, benchmark, in_new_process, peak_mib
 from accelemu.tools.blocking import BlockingMachine
 from accelemu.tools.machine import Machine
 from accelemu.umd import VTCM, Copy, HexagonBuilder
@@ -68,8 +67,7 @@ def _measure(profile: str, work: Work, size: int, check: bool) -> tuple[float, f
 
 
 def _alone(profile: str, work: Work, size: int, check: bool) -> tuple[float, float]:
-    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure, profile, work, size, check).result()
+    return in_new_process(functools.partial(_measure, profile, work, size, check))
 
 
 @benchmark

@@ -21,7 +21,7 @@ from unittest import mock
 import attrs
 
 from accelemu.tools.cli import BLAS_THREADS
-from accelemu.uapi.errors import InputError
+from accelemu.uapi.extras import require
 
 T = TypeVar("T")
 
@@ -114,13 +114,10 @@ def _simpy_event_at_start() -> float:
 
 
 def _measure_simpy_event() -> float:
-    try:
-        import simpy
-    except ImportError:
-        raise InputError("bench needs SimPy: pip install '.[bench]' in the checkout") from None
+    simpy = require("simpy", "bench")
     processes, timeouts = 8, 10_000
 
-    def ticker(env: simpy.Environment, period: int) -> Generator[Any, None, None]:
+    def ticker(env: Any, period: int) -> Generator[Any, None, None]:
         for _ in range(timeouts):
             yield env.timeout(period)
 
