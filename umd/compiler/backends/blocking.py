@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from accelemu.umd.compiler.codegen import Builder, Emitter
-from accelemu.umd.compiler.ir.nodes import Op
+from accelemu.umd.cmd.builder import CommandBuilder
+from accelemu.umd.compiler.codegen import Builder, Emitter, Launch
+from accelemu.umd.compiler.ir.nodes import Function, Op
 from accelemu.umd.compiler.ir.scalars import Expr
+from accelemu.umd.compiler.target import Target
 
 
 class BlockingEmitter(Emitter[Builder]):
@@ -21,3 +23,10 @@ class BlockingEmitter(Emitter[Builder]):
 
     def barrier(self, pipe: str) -> None:
         pass
+
+
+def emit_blocking(function: Function, target: Target, launch: Launch) -> bytes:
+    emitter = BlockingEmitter(CommandBuilder(), function, target, launch)
+    emitter.run()
+    emitter.cb.nop()  # A command buffer cannot be empty.
+    return bytes(emitter.cb)

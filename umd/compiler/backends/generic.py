@@ -1,9 +1,8 @@
 """The back end of the generic device, and so of users' own: one engine and one scratchpad."""
 
 from accelemu.uapi.cmd.tiles import VTCM
-from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.compiler.backends.base import Backend
-from accelemu.umd.compiler.backends.blocking import BlockingEmitter
+from accelemu.umd.compiler.backends.blocking import emit_blocking
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.ir.nodes import Function
 from accelemu.umd.compiler.target import GLOBAL, Memory, Path, Pipe, Scope, Target, VectorUnit
@@ -35,7 +34,4 @@ class GenericBackend(Backend):
         return isinstance(device, GenericDevice)
 
     def emit(self, function: Function, launch: Launch) -> bytes:
-        emitter = BlockingEmitter(CommandBuilder(), function, self.target, launch)
-        emitter.run()
-        emitter.cb.nop()  # A command buffer cannot be empty.
-        return bytes(emitter.cb)
+        return emit_blocking(function, self.target, launch)

@@ -1,9 +1,8 @@
 """The systolic array's back end: tiles in the unified buffer, and one command after another."""
 
 from accelemu.uapi.cmd.tiles import VTCM, DType
-from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.compiler.backends.base import Backend
-from accelemu.umd.compiler.backends.blocking import BlockingEmitter
+from accelemu.umd.compiler.backends.blocking import emit_blocking
 from accelemu.umd.compiler.codegen import Launch
 from accelemu.umd.compiler.ir.nodes import Function
 from accelemu.umd.compiler.target import (
@@ -47,7 +46,4 @@ class SystolicBackend(Backend):
         return isinstance(device, SystolicDevice)
 
     def emit(self, function: Function, launch: Launch) -> bytes:
-        emitter = BlockingEmitter(CommandBuilder(), function, self.target, launch)
-        emitter.run()
-        emitter.cb.nop()  # A command buffer cannot be empty.
-        return bytes(emitter.cb)
+        return emit_blocking(function, self.target, launch)
