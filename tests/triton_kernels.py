@@ -88,6 +88,22 @@ def matmul(
 
 
 @triton.jit
+def persistent_matmul(a_ptr, b_ptr, bias_ptr, c_ptr, M, N, K, B: tl.constexpr):
+    down, across, at = tl.cdiv(M, B), tl.cdiv(N, B), tl.arange(0, B)
+    for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
+        pid_m, pid_n = tl.swizzle2d(tile // across, tile % across, down, across, 2)
+        rows, columns = pid_m * B + at, pid_n * B + at
+        i, j = tl.where(rows < M, rows, 0), tl.minimum(columns, N - 1)
+        acc = tl.zeros((B, B), tl.float32)
+        for left in range(K, 0, -B):
+            k = K - left + at
+            a = tl.load(a_ptr + i[:, None] * K + k[None, :], at[None, :] < left, 0.0)
+            acc += tl.dot(a, tl.load(b_ptr + k[:, None] * N + j[None, :], at[:, None] < left, 0.0))
+        mask = (rows[:, None] < M) & (columns[None, :] < N)
+        tl.store(c_ptr + rows[:, None] * N + columns, acc + tl.load(bias_ptr + j), mask)
+
+
+@triton.jit
 def block_matmul(
     a_ptr, b_ptr, c_ptr, M, N, K, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr
 ):

@@ -97,6 +97,10 @@ def type_of(name: str, value: Any) -> str:
             known = ", ".join(_TYPES)
             raise InputError(f"{name} is an array of {array.dtype}; the types are {known}")
         return f"*{_TYPES[array.dtype.name]}"
+    if hasattr(value, "data_ptr"):
+        raise InputError(
+            f"{name} is a PyTorch tensor; pass {name}.numpy(), which shares its memory"
+        )
     if isinstance(value, bool):
         return "i1"
     if isinstance(value, int):

@@ -86,8 +86,11 @@ class Integers:
         if formulas.is_scalar(expr):
             recorder.check((expr >= int(low)) & (expr <= int(high)), TOO_WIDE)
         else:
-            estimate = recorder.operand(expr, formulas.frame_of(expr), DType.F32)
-            recorder.builder.emit("check", None, (abs(estimate) < high).ref, text=TOO_WIDE)
+            self.must_stay_narrow(recorder.operand(expr, formulas.frame_of(expr), DType.F32))
+
+    def must_stay_narrow(self, estimate: Any) -> None:
+        """`estimate` is a tile of the same results in float32, which does not wrap."""
+        self.recorder.builder.emit("check", None, (abs(estimate) < 2.0**31).ref, text=TOO_WIDE)
 
     def _bitwise(self, op: str, a: Value, b: Value) -> Expr:
         x, y = (b, a) if isinstance(a.formula, int) else (a, b)

@@ -27,7 +27,7 @@ from accelemu.umd.triton.memory import ATOMICS, Memory
 from accelemu.umd.triton.reductions import Reductions, command_of
 from accelemu.umd.triton.shapes import Shapes
 from accelemu.umd.triton.ttir import POINTER, BasicBlock, Operation, symbol_in, values_in
-from accelemu.umd.triton.values import Value, rounded
+from accelemu.umd.triton.values import FLOATS, Value, rounded
 
 _EXITS = ("tt.return", "scf.yield", "scf.condition", "tt.reduce.return", "tt.scan.return")
 _HINTS = ("llvm.intr.assume", "gpu.barrier", "ttg.barrier")
@@ -51,7 +51,7 @@ def lower(
     values = [
         Value((), POINTER, given.offset, given.tensor)
         if isinstance(given, Pointer)
-        else Value((), kind.kind, rounded(given, kind.kind))
+        else Value((), kind.kind, rounded(given, kind.kind) if kind.kind in FLOATS else int(given))
         for given, kind in zip(arguments, kernel.types, strict=True)
     ]
     while True:

@@ -1,7 +1,9 @@
 """Lowers loads, stores and atomics."""
 
+import functools
 import operator
 from collections.abc import Collection
+from typing import Any
 
 import attrs
 
@@ -27,6 +29,10 @@ _UPDATES: dict[str, Combine] = {
     "min": tl.minimum,
     "exch": lambda old, new: new,
 }
+
+
+def _swap_if(expected: Any, old: Tile, new: Tile) -> Any:
+    return tl.where(old == expected, new, old)
 
 
 @attrs.frozen
@@ -55,18 +61,13 @@ class Memory:
             access, expected, value = self._access(pointer), value, rest[0]
             if formulas.lanes(pointer.formula, expected.formula):
                 raise CompileError("atomic_cas takes one element at a time")
-
-            def combine(old: Tile, new: Tile) -> Tile:
-                wanted = self.recorder.operand(self._stored(expected, access), (None, None))
-                return tl.where(old == wanted, new, old)  # type: ignore[no-any-return]
-
-            update: Combine = combine
+            wanted = self.recorder.operand(self._stored(expected, access), (None, None))
+            update: Combine = functools.partial(_swap_if, wanted)
         elif op.word in _UPDATES:
-            access, update = self._access(pointer, *rest), _UPDATES[op.word]
+            access, wide = self._access(pointer, *rest), (op.word, value.bits) == ("add", 64)
+            update = self._add_if_it_fits if wide else _UPDATES[op.word]
         else:
-            raise CompileError(
-                f"atomic_{op.word} is not supported; add, max, min, xchg and cas are"
-            )
+            raise CompileError(f"atomic_{op.word} is not supported")
         if any(each and each not in formulas.lanes(pointer.formula) for each in pointer.lanes):
             # Lanes that share an address each take their turn, so they must all be there.
             whole = formulas.frame_of(*filter(None, pointer.lanes))
@@ -78,6 +79,10 @@ class Memory:
         if old is None and used and access.mask != 0:
             raise CompileError("an atomic gives its old values only if its pointers are strided")
         return value.holding(value.formula if old is None else old)
+
+    def _add_if_it_fits(self, old: Tile, new: Tile) -> Any:
+        self.integers.must_stay_narrow(old.to(DType.F32) + new)
+        return old + new
 
     def _access(self, pointer: Value, mask: Value | None = None) -> Access:
         return Access(self.recorder, pointer.tensor, pointer.formula, mask.formula if mask else 1)

@@ -19,7 +19,6 @@ from accelemu.umd.compiler.lanes import formulas
 from accelemu.umd.compiler.lanes.formulas import Frame, Lane
 from accelemu.umd.compiler.lanes.recorder import Recorder
 from accelemu.umd.triton.elementwise import Elementwise
-from accelemu.umd.triton.integers import TOO_WIDE
 from accelemu.umd.triton.shapes import moved
 from accelemu.umd.triton.ttir import Operation
 from accelemu.umd.triton.values import Value
@@ -73,8 +72,7 @@ class Reductions:
             frame = formulas.frame_of(formula, along)
             tile, side = recorder.tile(formula, frame, value.dtype), frame.index(along)
             if (name, value.bits) == ("addi", 64):
-                fits = abs(tl.sum(tile.to(DType.F32), side)) < 2.0**31
-                recorder.builder.emit("check", None, fits.ref, text=TOO_WIDE)
+                self.elementwise.integers.must_stay_narrow(tl.sum(tile.to(DType.F32), side))
             result = _COMMANDS[name](tile, side).to(value.dtype)
             formula = recorder.element(result, frame, formulas.doubts(formula))
             formula = formula % 2 if (name, value.bits) == ("addi", 1) else formula

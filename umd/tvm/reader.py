@@ -48,6 +48,8 @@ _OPERATORS = {
     "GT": "<",
     "GE": "<=",
 }
+_CALLS = {"if_then_else": "select", "round": "rint"}
+"""Unlike C's, TVM's `round` takes a half to the even side."""
 _SPATIAL, _REDUCE = 0, 2
 _PARALLEL = 1
 
@@ -182,7 +184,7 @@ class _Reader:
                 )
             case "Call":
                 name = str(getattr(node.op, "name", "a call of a function"))
-                function = "select" if name.endswith(".if_then_else") else floats.find(name)
+                function = _CALLS.get(name.rpartition(".")[2]) or floats.find(name)
                 if function is None:
                     raise self._refuse(f"{name} is not supported")
                 return self._apply(function, node, *node.args)

@@ -177,6 +177,8 @@ async def test_what_would_be_wrong_stops_the_job_at_its_line(run):
         await run("square", 2, floats(20), floats(32), 16)
     with pytest.raises(JobError, match=r"more than the 32 bits.*\n +tl.store"):
         await run("square", 1, np.full(16, 10**6), np.zeros(16, np.int64), 16)
+    with pytest.raises(JobError, match=r"more than the 32 bits.*\n +tl.atomic_add"):
+        await run("histogram", 1, np.full(4, 1), np.zeros(2, int), np.full(1, 2**31 - 2), 4, 4)
 
 
 @pytest.mark.parametrize(

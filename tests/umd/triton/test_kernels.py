@@ -107,6 +107,26 @@ async def test_flash_attention(device, kernels, rng, name, n, causal):
     assert only_dma(kernel.compile(device, *args, grid=(2, 2)))
 
 
+@EACH
+async def test_a_persistent_matmul_that_clamps_its_indices(device, kernels, rng):
+    a, b, bias = (rng.standard_normal(s, np.float32) for s in ((100, 50), (50, 70), 70))
+    c = np.empty((100, 70), np.float32)
+    kernel, args = TritonKernel(kernels.persistent_matmul), (a, b, bias, c, 100, 70, 50, 32)
+    await kernel[(5,)](device, *args)
+    assert_allclose(c, a @ b + bias, atol=1e-4)
+    assert only_dma(kernel.compile(device, *args, grid=5))
+
+
+@pytest.mark.accelemu("ascend-a2")
+async def test_blocks_too_large_for_two_copies_get_one_and_larger_are_refused(device, kernels):
+    x, out = np.ones(40_000, np.float32), np.empty(40_000, np.float32)
+    kernel = TritonKernel(kernels.add)
+    await kernel[(100,)](device, x, x, out, 40_000, 1 << 14)
+    assert_array_equal(out, x * 2)
+    with pytest.raises(InputError, match=r"triton_kernels.py:\d+: UB overflow"):
+        await kernel[(1,)](device, x, x, out, 40_000, 1 << 16)
+
+
 @pytest.mark.accelemu("ascend-a2")
 async def test_autotune_takes_a_configuration_that_fits_and_calls_its_hook(device, kernels, rng):
     triton, hooked = kernels.triton, []
@@ -146,6 +166,7 @@ async def test_buffers_and_one_array_twice(device, kernels):
         ({"x_ptr": [1.0]}, "x_ptr must be an array or a constant, not a list"),
         ({"x_ptr": np.full(4, 2**40)}, "x_ptr has 1099511627776"),
         ({"out_ptr": np.broadcast_to(np.float32(0), 4), "n": 1}, "read-only"),
+        ({"x_ptr": type("Tensor", (), {"data_ptr": 0})()}, r"pass x_ptr.numpy\(\)"),
         ({"BLOK": 4}, "no parameter 'BLOK'; did you mean"),
     ],
 )

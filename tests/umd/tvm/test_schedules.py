@@ -203,6 +203,18 @@ async def test_padding_halos_gathers_and_fused_loops(device, tvm, rng):
 
 
 @ASCEND
+async def test_tvms_rounding_and_wrapping(device, tvm):
+    halves, small = np.arange(-32, 32, dtype=np.float32) / 2, np.arange(-32, 32, dtype=np.int8)
+    for function, x, expected in [
+        (tvm.te.round, halves, np.rint(halves)),
+        (lambda v: v.astype("int32"), halves, halves.astype(np.int32)),
+        (lambda v: v * v, small, small * small),
+    ]:
+        await TvmKernel(tvm.unary(function, x.dtype.name)).run(device, x, out := expected * 0)
+        assert_array_equal(out, expected)
+
+
+@ASCEND
 async def test_what_cannot_be_kept_is_refused_at_its_block(device, tvm):
     def refused(s, message):
         with pytest.raises(CompileError, match=message):
