@@ -13,8 +13,9 @@ from accelemu.umd.matmul import Array
 _BATCH = 512
 _TOLERANCE = 0.02
 """Of a step's root-mean-square error, over the standard deviation of its logits."""
-_TOLERANCE_IN_8_BITS = 0.25
-"""Where HVX rounds activations to Q8_0 (MM-1), and an outlier coarsens all of its block."""
+_TOLERANCE_IN_8_BITS = 0.4
+"""Where HVX rounds activations to Q8_0 (MM-1), and an outlier coarsens all of its block.
+That alone moves SmolLM2's logits by 0.15 at some steps."""
 
 
 def check_logits(

@@ -82,8 +82,8 @@ class Checkpoint:
 
 
 class _Folder(Checkpoint):
-    def __init__(self, repository: Repository, config: Path) -> None:
-        self._repository, self._fields = repository, _read_json(config)
+    def __init__(self, repository: Repository, config: Path, weights: Path | None = None) -> None:
+        self._repository, self._fields, self._named = repository, _read_json(config), weights
         where = str(config) if repository.local else f"{repository.name}/{config.name}"
         super().__init__(repository.name, Config.from_json(self._fields, where))
 
@@ -92,11 +92,8 @@ class _Folder(Checkpoint):
         path, settings = repository.get("tokenizer.json"), self._optional("tokenizer_config.json")
         if "chat_template" not in settings and (found := repository.find("chat_template.jinja")):
             settings["chat_template"] = found.read_text("utf-8", "replace")
-        ends = [each.get("eos_token_id") for each in (self._fields, self._generation())]
-        return Tokenizer.from_json(path, settings, ends)
-
-    def _generation(self) -> dict[str, Any]:
-        return self._optional("generation_config.json")
+        configs = (self._fields, self._optional("generation_config.json"))
+        return Tokenizer.from_json(path, settings, [each.get("eos_token_id") for each in configs])
 
     def _optional(self, file: str) -> dict[str, Any]:
         return _read_json(path) if (path := self._repository.find(file)) else {}
@@ -110,7 +107,7 @@ class _Folder(Checkpoint):
 
     def _shards(self) -> list[Path]:
         repository = self._repository
-        if path := repository.find("model.safetensors"):
+        if path := self._named or repository.find("model.safetensors"):
             return [path]
         if not (path := repository.find("model.safetensors.index.json")):
             raise InputError(
@@ -169,16 +166,15 @@ def open_checkpoint(name: str) -> Checkpoint:
     place = locate(name, "llm")
     if isinstance(place, Repository):
         if (config := place.find("config.json")) is None:
-            raise InputError(
-                f"{name} has no config.json. For GGUF, name the file: {name}/FILE.gguf"
-            )
+            raise InputError(f"{name} has no config.json. For GGUF, give {name}/FILE.gguf")
         return _Folder(place, config)
     if place.suffix.lower() not in (".json", ".safetensors"):
         return _Gguf(place)
     here = Path(name).expanduser().is_file()
     repository = Repository(str(place.parent) if here else "/".join(name.split("/")[:2]), "llm")
-    is_config = place.suffix.lower() == ".json"
-    return _Folder(repository, place if is_config else repository.get("config.json"))
+    if place.suffix.lower() == ".json":
+        return _Folder(repository, place)
+    return _Folder(repository, repository.get("config.json"), place)
 
 
 def _from_gguf(name: str) -> str:

@@ -8,6 +8,7 @@ import gguf
 import huggingface_hub
 import numpy as np
 import pytest
+import safetensors.numpy
 from tiny_models import END, LLAMA, QWEN3, START, random_weights, write_folder, write_gguf
 
 from accelemu.uapi.errors import InputError
@@ -91,6 +92,13 @@ def test_a_damaged_file_is_named(folder, file, damage, message):
     (folder / file).write_bytes(damage((folder / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         read_all(folder)
+
+
+def test_weights_may_be_named_and_a_configuration_may_have_a_byte_order_mark(folder):
+    (folder / "config.json").write_text(json.dumps(LLAMA), "utf-8-sig")
+    tuned = random_weights(LLAMA, seed=1)
+    safetensors.numpy.save_file(tuned, folder / "tuned.safetensors")
+    assert np.array_equal(read_all(folder / "tuned.safetensors")[Q], tuned[Q])
 
 
 def test_neither_a_pickle_nor_a_file_outside_the_folder_is_read(folder):
