@@ -26,6 +26,8 @@ class Memory:
     """Its first address; or None for a workspace, which the runtime allocates in global memory."""
     size: int
     alignment: int
+    registers: bool = False
+    """Whether tiles only stream through it, each in one register of `alignment` addresses."""
 
 
 @attrs.frozen

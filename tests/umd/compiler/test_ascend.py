@@ -213,6 +213,19 @@ async def test_the_listing_reads_as_ascend_c(device):
     assert text.count("{") == text.count("}")
 
 
+@on("ascend-950")
+async def test_the_listing_names_long_expressions_and_the_plan_counts_registers(device):
+    a, bias = np.zeros((100, 300), np.float16), np.zeros(100, np.float16)
+    program = _biased.compile(device, a, bias, np.zeros((100, 100), np.float32))
+    assert max(line.count("min(") for line in program.listing().splitlines()) <= 2
+    assert "VREG: 1 of 32 registers" in program.memory_plan()
+
+
+@tl.kernel
+def _biased(a, bias, out):
+    tl.store(out, tl.exp(tl.load(a) @ tl.load(a).T + tl.load(bias)))
+
+
 @pytest.mark.slow
 @on(A2, timing_only=True, overrides={"aicore.count": 24})
 async def test_a_large_matmul_keeps_the_cube_busy(device, recorder):

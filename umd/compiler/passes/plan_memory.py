@@ -65,6 +65,13 @@ def describe_plan(function: Function, target: Target) -> str:
     lines = []
     for memory, items in _items(function, target).items():
         top = max((item.buffer.address or 0) + item.size for item in items)
+        if memory.registers:
+            used, total = top // memory.alignment, memory.size // memory.alignment
+            names = ", ".join(item.buffer.name for item in items)
+            lines.append(
+                f"{function.name}, {memory.name}: {used} of {total} registers, for {names}"
+            )
+            continue
         room = "" if memory.base is None else f" of {memory.size:,}"
         lines.append(f"{function.name}, {memory.name}: {top:,}{room} bytes")
         for item in sorted(items, key=lambda item: item.buffer.address or 0):

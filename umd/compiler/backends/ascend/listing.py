@@ -9,6 +9,7 @@ from accelemu.umd.compiler.backends.ascend.emitter import pipe_of
 from accelemu.umd.compiler.backends.ascend.split_kernel import functions_of, part_of
 from accelemu.umd.compiler.backends.ascend.sub_tiling import SUBBLOCK
 from accelemu.umd.compiler.ir import walk
+from accelemu.umd.compiler.ir.naming import name_repeats
 from accelemu.umd.compiler.ir.nodes import (
     Assign,
     Block,
@@ -74,7 +75,7 @@ def listing(function: Function, target: Target) -> str:
     cores = sorted(core.cores_of(function.body)) or [core.VECTOR]
     halved = any(op.name == SUBBLOCK for op in walk.ops(function.body))
     for name in cores:
-        own = part_of(function, name)
+        own = name_repeats(function.copy(), part_of(function, name))
         used = walk.read(own) + walk.written(own)
         body = [_declaration(b) for b in function.buffers.values() if b.name in used]
         body += _block(function, own, set())

@@ -76,7 +76,7 @@ def describe(name: str, figures: Mapping[str, Any], *, ub_reserved: int = 0) -> 
         ]
     if registers := figures["vector.registers"]:
         pitch = ascend.vreg(1) - ascend.VREG
-        file = Memory("VREG", ascend.VREG, registers * pitch, pitch)
+        file = Memory("VREG", ascend.VREG, registers * pitch, pitch, registers=True)
         scopes["vreg"] = Scope(file, transposed=None, row_alignment=BLOCK)
     pipes = (M, MTE1, CUBE_MTE2, FIX, S, V, MTE2, MTE3)
     return Target(
