@@ -1,26 +1,13 @@
 """`accelemu compile`, the example kernel, and the workloads that are built on the op library."""
 
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu, document
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "kernel.py"
 SMALL = ("-p", "m=70", "-p", "n=96", "-p", "k=200")
-
-
-def invoke(*args, status=0):
-    result = CliRunner().invoke(cli, list(map(str, args)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def document(*args, status=0):
-    return json.loads(invoke(*args, "--json", status=status).stdout)
 
 
 def parameters(**values):
@@ -71,7 +58,7 @@ def test_one_moe_launch_beats_five():
 
 
 def test_by_default_it_shows_the_last_ir_and_the_memory_plan():
-    text = invoke("compile", EXAMPLE, *SMALL, "--device", "xdna-npu4").stdout
+    text = accelemu("compile", EXAMPLE, *SMALL, "--device", "xdna-npu4").stdout
     assert "after='auto_sync'" in text
     assert "dense, core memory:" in text
 
@@ -89,7 +76,7 @@ def test_json_has_each_pass_that_changed_the_ir_and_the_listing():
 @pytest.mark.parametrize("after", ["frontend", "infer_scopes", "auto_sync"])
 def test_a_dump_runs_as_the_kernel_does(tmp_path, after):
     command, dump = ("compile", EXAMPLE, *SMALL), tmp_path / "dump.ir"
-    dump.write_text(invoke(*command, "--after", after).stdout)
+    dump.write_text(accelemu(*command, "--after", after).stdout)
     compiled, edited = document(*command, "--from-ir", dump)["runs"]
     assert edited["device_time_us"] == compiled["device_time_us"]
     assert edited["largest_difference"] == 0
@@ -97,7 +84,7 @@ def test_a_dump_runs_as_the_kernel_does(tmp_path, after):
 
 def test_a_dump_without_its_waits_is_caught(tmp_path):
     command = ("compile", "add", *parameters(m=8, n=64), "--device", "xdna-npu4")
-    lines = invoke(*command, "--after", "auto_sync").stdout.splitlines(keepends=True)
+    lines = accelemu(*command, "--after", "auto_sync").stdout.splitlines(keepends=True)
     dump = tmp_path / "dump.ir"
     dump.write_text("".join(line for line in lines if "wait(" not in line))
     _, edited = document(*command, "--from-ir", dump, status=1)["runs"]
@@ -111,6 +98,7 @@ def test_ablation_shows_what_a_pass_buys():
     assert list(rows) == ["none", *result["passes"]]
     assert rows["multibuffer"]["device_time_us"] > 1.05 * rows["none"]["device_time_us"]
     assert {row["largest_difference"] for row in rows.values()} == {0}
+    assert (rows["multibuffer"]["same_program"], rows["schedule"]["same_program"]) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -128,4 +116,4 @@ def test_ablation_shows_what_a_pass_buys():
     ],
 )
 def test_bad_input_gets_one_message(args, message):
-    assert message in invoke(*args, status=2).stderr
+    assert message in accelemu(*args, status=2).stderr

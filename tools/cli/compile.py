@@ -12,6 +12,7 @@ import trio
 from accelemu.firmware.profile import Profile, Value
 from accelemu.firmware.sim import VirtualClock
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import echo_json, fail
 from accelemu.tools.kernels.launches import KernelLaunch, find_launch
 from accelemu.tools.kernels.trials import Rig, Trial
 from accelemu.tools.machine import load_profiles, open_machine
@@ -88,8 +89,7 @@ def command(
             if isinstance(leaf := only_error(error), InputError):
                 line = "" if isinstance(leaf, CompileError) else line_in(Path(target), leaf)
                 raise InputError(f"{line}{leaf}") from None
-            click.echo(f"accelemu: {describe_error(error, Path(target))}", err=True)
-            raise SystemExit(1) from None
+            fail(describe_error(error, Path(target)))
         rig, program = Rig(launch, profile, seed, timing_only), launch.compile(disable)
         trials: dict[str, Trial] = {}
         if from_ir:
@@ -113,7 +113,7 @@ def command(
             "memory_plan": program.memory_plan(),
             "listing": program.listing() if listing else None,
         }
-        options.echo_json(document | {"ablation" if ablate else "runs": _rows(trials, ablate)})
+        echo_json(document | {"ablation" if ablate else "runs": _rows(trials, ablate)})
     else:
         parts = [*dumps.values(), plan and program.memory_plan(), listing and program.listing()]
         parts.append(bool(trials) and _table(trials, "pass off" if ablate else "program"))
@@ -152,6 +152,7 @@ def _rows(trials: dict[str, Trial], ablate: bool) -> list[dict[str, Any]]:
             "pass_off" if ablate else "program": name,
             "device_time_us": None if trial.device_time is None else trial.device_time / US,
             "largest_difference": trial.difference(first),
+            "same_program": trial.unchanged,
             "findings": list(trial.findings),
             "error": trial.error or None,
         }
@@ -168,6 +169,9 @@ def _table(trials: dict[str, Trial], heading: str) -> str:
         ratio = f"{trial.device_time / first.device_time:.2f}x" if first.device_time else ""
         difference = trial.difference(first)
         results = f"differ by up to {difference:.3g}" if difference else "same" * (difference == 0)
-        rows.append((name, format_time(trial.device_time), ratio, results))
+        if trial.unchanged:
+            rows.append((name, "", "", "the same program"))
+        else:
+            rows.append((name, format_time(trial.device_time), ratio, results))
     findings = [finding for trial in trials.values() for finding in trial.findings]
     return "\n\n".join([table((heading, "device time", "ratio", "results"), rows), *findings])

@@ -67,7 +67,7 @@ async def find_launch(body: Body, request: Request, target: str, name: str | Non
         launch: KernelLaunch = found.args[0]
         return launch
     if name is None or not seen:
-        raise InputError(f"{target} launches no tile kernel on this device")
+        raise InputError(f"{target} launches no tile kernel on this device; workload `add` does")
     raise InputError(f"--kernel {name}: {target} does not launch it; {did_you_mean(name, seen)}")
 
 

@@ -24,6 +24,8 @@ class Trial:
     """The arguments afterwards, unless the run was timing-only."""
     findings: tuple[str, ...] = ()
     error: str = ""
+    unchanged: bool = False
+    """Whether switching its pass off left the program as it was."""
 
     def difference(self, other: "Trial") -> float | None:
         """The largest between their elements. NaN equals NaN, and is far from all else."""
@@ -70,8 +72,9 @@ class Rig:
     def ablate(self, disabled: Collection[str]) -> Iterator[tuple[str | None, Trial]]:
         """The whole pipeline, and then each pass off. Equal programs are run only once."""
         whole = self.launch.compile(disabled)
-        trials = {whole.ir(): self.run(whole)}
-        yield None, trials[whole.ir()]
+        first = self.run(whole)
+        trials = {whole.ir(): attrs.evolve(first, unchanged=True)}
+        yield None, first
         for name in (name for name in whole.passes if name not in disabled):
             try:
                 program = self.launch.compile([*disabled, name])
