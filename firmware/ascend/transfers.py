@@ -75,6 +75,8 @@ def plan_move(bench: Bench, move: ascend.Move) -> list[Work]:
         raise Fault("only a Fixpipe reads L0C")
     if dst.dtype not in ITEM_BYTES or src.dtype not in (dst.dtype, DType.NONE):
         raise Fault("a Move needs one plain element type on both sides")
+    if not {dst.layout, src.layout} <= set(Layout):
+        raise Fault("a Move has an unknown layout")
     if src.dtype and dst.layout not in (allowed := _layouts(bench, src, target, rows)):
         names = " or ".join(Layout(layout).name for layout in allowed) or "no layout"
         path = f"{space_of(src.address).name} to {target.name}"

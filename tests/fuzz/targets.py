@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import mmap
 import struct
 import tempfile
@@ -22,24 +23,36 @@ from accelemu.tools.faults import KINDS, parse_faults
 from accelemu.tools.machine import load_profiles
 from accelemu.uapi import InputError, abi
 from accelemu.uapi.clock import SEC
-from accelemu.uapi.cmd.tiles import DType, Tile
+from accelemu.uapi.cmd.tiles import DType, Layout, Tile
 from accelemu.uapi.headers import RequestFields
 from accelemu.uapi.structs import constants
-from accelemu.umd import CommandBuilder, Copy, GpuBuilder, JobError, Matmul, Vector, VectorOp
+from accelemu.umd import (
+    VTCM,
+    CommandBuilder,
+    Copy,
+    GpuBuilder,
+    HexagonBuilder,
+    JobError,
+    Matmul,
+    Vector,
+    VectorOp,
+)
+from accelemu.umd.ascend import L1, UB, AscendBuilder, CopyPad, Move, Pipe, TaskType
 
+RUN_COMMANDS = ("gpu", "hexagon-v79", "ascend-a2", "ascend-950", "systolic")
 LIMITS = {"control.max_steps": 100, "control.max_while_steps": 100, "host.memory_bytes": 1 << 28}
 PROFILES = {
     name: load_profiles([name], LIMITS | {"recovery.job_limit_ms": 100, "recovery.timeout_ms": 20})
-    for name in ("gpu", "hexagon-v79", "ascend-a2")
+    for name in RUN_COMMANDS
 } | {name: load_profiles([name], LIMITS) for name in ("xdna-npu4", "aic100")}
 NAMES = list(PROFILES)
 OPCODES = sorted({value for name, value in constants.items() if name.startswith("MSG_OP_")})
 USER_MEMORY, MAP_FIXED = 0x10000, 0x10
 
 
-def on_machine(name, body):
+def on_machine(name, body, **options):
     async def main():
-        async with open_machine(*PROFILES[name]) as machine:
+        async with open_machine(*PROFILES[name], **options) as machine:
             await body(machine)
 
     trio.run(main, clock=VirtualClock())
@@ -65,9 +78,10 @@ def commands(data):
     async def run(machine):
         device = await machine.open_device()
         with contextlib.suppress(JobError):
-            await (await device.stream()).run(code, await device.buffer(1 << 16))
+            await (await device.stream()).run(code, await device.buffer(1 << 16), blocks=2)
 
-    on_machine(NAMES[data[0] % 3], run)
+    # The top bit of that byte attaches the checker.
+    on_machine(RUN_COMMANDS[data[0] % 128 % len(RUN_COMMANDS)], run, check=data[0] >= 128)
 
 
 def commands_seeds():
@@ -86,13 +100,55 @@ def commands_seeds():
         cb.run(command)
         cb.delay(1e-6)
         programs.append(bytes(cb))
+    own = [(0, _gpu_kernel()), (1, _hexagon_kernel()), (2, _ascend_kernel()), (3, _ascend_kernel())]
+    seeds = [*itertools.product(range(len(RUN_COMMANDS)), programs), *own]
+    return [bytes([device + check]) + bytes(code) for device, code in seeds for check in (0, 128)]
+
+
+def _gpu_kernel():
     kernel = GpuBuilder(40, shared_bytes=160)
+    kernel.run(Copy(kernel.shared, kernel.arg(0), 160))
     with kernel.lanes() as lane:
         with kernel.when(lane % 2):
             kernel.store(kernel.shared + 4 * lane, kernel.load(kernel.arg(0) + 4 * lane))
         kernel.barrier()
-    seeds = [bytes([device]) + program for device in range(3) for program in programs]
-    return [*seeds, b"\0" + bytes(kernel)]
+        with kernel.loop(lane % 3) as trip, kernel.repeat_while(trip > 5):
+            kernel.nop()
+        kernel.store(kernel.arg(0) + 4 * lane, kernel.math(VectorOp.EXP, lane // 2))
+    return kernel
+
+
+def _hexagon_kernel():
+    cb = HexagonBuilder()
+    cb.allot("tiles", VTCM, 8192)
+    with cb.fork(2) as thread:
+        cb.dma_push(Copy(VTCM + 4096 * thread, cb.arg(0), 4096))
+        cb.dma_pop()
+    a, b, c = (
+        Tile(VTCM + 2048 * index, DType.F16, layout).packed(32, 32)
+        for index, layout in enumerate((Layout.HMX, Layout.HMX_WEIGHT, Layout.HMX))
+    )
+    cb.hmx_push(Matmul(c, a, b, 32, 32, 32))
+    cb.hmx_pop()
+    cb.cache_flush(cb.arg(0), 64)
+    cb.retire()
+    return cb
+
+
+def _ascend_kernel():
+    cb, x = AscendBuilder(TaskType.MIX), Tile(UB, DType.F32)
+    with cb.on_vector():
+        cb.post(CopyPad(UB, cb.arg(0), 250))
+        cb.set_flag(Pipe.MTE2, Pipe.V)
+        cb.wait_flag(Pipe.MTE2, Pipe.V)
+        cb.post(Vector(VectorOp.MUL, x, 1, 64, x, x))
+        cb.cross_set(Pipe.MTE3, 1)
+    with cb.on_cube():
+        cb.cross_wait(Pipe.MTE2, 1)
+        plain, fractal = Tile(cb.arg(0), DType.F16), Tile(L1, DType.F16, Layout.NZ)
+        cb.post(Move(fractal.packed(16, 16), plain.packed(16, 16), 16, 16))
+        cb.atomic_add(Pipe.FIX, cb.arg(0) + 1024)
+    return cb
 
 
 def mailbox(data):
