@@ -1,7 +1,7 @@
 """One comparison, as text and as a document."""
 
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Any
 
 import attrs
@@ -64,7 +64,7 @@ def as_text(comparison: Comparison, width: int, glyphs: str, *, stages: bool) ->
     sections = [_demands(comparison)]
     if stages:
         for task, profile in zip(comparison.tasks, comparison.profiles("serial"), strict=True):
-            sections.append(_stages(task.name, profile, width, glyphs))
+            sections.append(_stages(task.name, profile, _scratchpad(comparison), width, glyphs))
     sections += [
         _strategies(comparison),
         "\n".join(wrapped(text, f"{name:13}") for name, text in _verdict(comparison)),
@@ -104,22 +104,24 @@ def _demands(comparison: Comparison) -> str:
     return table(headings, rows, "<<".ljust(len(headings), ">"))
 
 
-def _stages(name: str, profile: StageProfile, width: int, glyphs: str) -> str:
-    resources = list(profile.units)
+def _stages(name: str, profile: StageProfile, scratchpad: str, width: int, glyphs: str) -> str:
+    lanes, tops = defaultdict[str, list[tuple[int, int]]](list), Counter[str]()
+    for span in profile.spans:
+        for resource in (span.resource, *[DDR] * bool(span.ddr_bytes)):
+            lanes[f"{resource} {span.stage}"].append((span.start, span.end))
+        tops[span.stage] = max(tops[span.stage], span.scratch_top)
+    resources = sorted(profile.units)
     rows = [
         [
             stage,
-            *(format_time(own[r]) if own[r] else "" for r in resources),
-            format_bytes(own[DDR]) if own[DDR] else "",
+            *(format_time(own[resource]) if own[resource] else "" for resource in resources),
+            *(format_bytes(size) if size else "" for size in (own[DDR], tops[stage])),
         ]
         for stage, own in profile.stages().items()
     ]
-    lanes = defaultdict[str, list[tuple[int, int]]](list)
-    for span in profile.spans:
-        lanes[f"{span.resource} {span.stage}"].append((span.start, span.end))
+    headings = [f"stages of {name}", *resources, "DDR", f"{scratchpad} reached"]
     chart = gantt([Lane(*lane) for lane in sorted(lanes.items())], 0, profile.time, width, glyphs)
-    listed = table([f"stages of {name}", *resources, "DDR"], rows, "<" + ">" * (len(resources) + 1))
-    return f"{listed}\n{chart}\n{legend(glyphs)}"
+    return f"{table(headings, rows, '<'.ljust(len(headings), '>'))}\n{chart}\n{legend(glyphs)}"
 
 
 def _strategies(comparison: Comparison) -> str:
