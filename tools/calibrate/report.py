@@ -92,7 +92,7 @@ def relation_document(verdict: Verdict) -> dict[str, Any]:
 
 def plot(path: Path, groups: Groups) -> None:
     """Each row's time, whatever unit it was published in, and its error."""
-    with figure(path, 10, 4.4) as drawing:
+    with figure(path, 10, 4.8) as drawing:
         times, errors = drawing.subplots(1, 2)
         for (name, rows), marker in zip(groups.items(), "os^x" * len(groups), strict=False):
             predicted = [each.time(each.row.quantity.time) for each in rows]
@@ -102,9 +102,14 @@ def plot(path: Path, groups: Groups) -> None:
             errors.semilogx(
                 measured, [100 * (r.slowness - 1) for r in rows], marker, markersize=4.5
             )
-        times.axline((100, 100), (101, 101), color="0.6", linewidth=0.8, zorder=0)
+        times.axline(
+            *((end, end) for end in times.get_xlim()), color="0.6", linewidth=0.8, zorder=0
+        )
         times.set(xlabel="measured time, \u00b5s", ylabel="predicted time, \u00b5s")
-        times.legend(frameon=False, loc="upper left")
+        drawing.legend(frameon=False, loc="outside lower center", ncols=2)
+        for axis in (times.xaxis, times.yaxis, errors.xaxis):
+            axis.set_major_formatter("{x:,g}")
+            axis.set_minor_formatter("")
         for limit in (MEAN_LIMIT, ROW_LIMIT):
             errors.axhspan(-100 * limit, 100 * limit, color="0.5", alpha=0.1, linewidth=0)
         errors.axhline(0, color="0.6", linewidth=0.8, zorder=0)
