@@ -204,7 +204,7 @@ class ControlContext:
 
     def note_stall(self, thread: str, cause: str, on: str, start: int) -> None:
         trace = self.sim.trace
-        if trace.on and start < self.sim.now:
+        if trace.detailed and start < self.sim.now:
             trace.emit(Stall(self.unit.dev, thread, self.job, cause, on, start))
 
     def _explained(self, fault: Fault) -> Fault:

@@ -19,8 +19,10 @@ from accelemu.uapi.trace.queue import Doorbell, JobEnd, JobStart, SlotGrant, Slo
 if TYPE_CHECKING:
     from accelemu.firmware.queues.firmware import QueueFirmware
 
+_OK: int = abi.ACCELEMU_FW_RESULT_OK
+_EVENT_RING: int = abi.ACCELEMU_FW_EVENT_RING
 _RESULT_NAMES = {
-    abi.ACCELEMU_FW_RESULT_OK: "ok",
+    _OK: "ok",
     abi.ACCELEMU_FW_RESULT_FAULT: "fault",
     abi.ACCELEMU_FW_RESULT_KILLED: "killed",
 }
@@ -74,7 +76,7 @@ class Ring:
     # Commands.
 
     def doorbell(self, submitted: int) -> None:
-        if self._sim.trace.on:
+        if self._sim.trace.detailed:
             self._sim.trace.emit(Doorbell(self._dev, self.name, submitted))
         if self._submitted <= submitted <= self._completed + self._size:
             self._submitted = self._status.submitted = submitted
@@ -157,7 +159,7 @@ class Ring:
         context, following = self._running, self._completed + 1
         if context is None or self._owner is None or following >= min(self._submitted, self._limit):
             return None
-        self._complete(abi.ACCELEMU_FW_RESULT_OK)
+        self._complete(_OK)
         job: int = self._entries[following % self._size].job_id
         self._begin(context, job)
         return job
@@ -215,7 +217,7 @@ class Ring:
             self._complete(abi.ACCELEMU_FW_RESULT_FAULT)
             self._firmware.fault(context, fault)
         else:
-            self._complete(abi.ACCELEMU_FW_RESULT_OK)
+            self._complete(_OK)
         if self._suspended:
             self._leave("suspended")
 
@@ -236,13 +238,13 @@ class Ring:
                 number, status = self._completed, _RESULT_NAMES[result]
                 event = JobEnd(self._dev, self.name, number, context.job_id, context.name, status)
                 self._sim.trace.emit(event)
-        self._firmware.post(abi.ACCELEMU_FW_EVENT_RING, self.index)
+        self._firmware.post(_EVENT_RING, self.index)
 
     def _leave(self, reason: str) -> None:
         self._unload(reason)
         self._pool.withdraw(self)
         if self._suspended:
-            self._firmware.post(abi.ACCELEMU_FW_EVENT_RING, self.index)
+            self._firmware.post(_EVENT_RING, self.index)
 
     def _unload(self, reason: str) -> None:
         if self._slot is not None and self._sim.trace.on:

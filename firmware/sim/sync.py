@@ -25,7 +25,7 @@ class WaitQueue:
         None for a worker that merely has nothing to do.
         """
         sim = self._sim
-        task = sim._baton or sim.current()
+        task = sim.current()
         task.why, task.latency = why, latency
         waiters = self._waiters
         waiters.append(task)

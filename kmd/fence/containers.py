@@ -28,7 +28,7 @@ class _Container(Fence):
         for member in members:
             if member is None:
                 continue
-            if trace.on:
+            if trace.detailed:
                 trace.emit(FenceMember(self.context, seqno, member.context, member.seqno))
             if not member.signaled and callback not in member.callbacks:
                 member.callbacks[callback] = None

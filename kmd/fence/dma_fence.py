@@ -106,7 +106,7 @@ class Fence:
         domain = timeline.domain
         domain.pending[self] = None
         domain.made += 1
-        if domain.trace.on:
+        if domain.trace.detailed:
             domain.trace.emit(FenceInit(self.context, seqno, timeline.driver, timeline.name))
 
     def __str__(self) -> str:
@@ -145,10 +145,12 @@ class Fence:
         self.signaled = True
         self.timestamp = domain.sim.now
         del domain.pending[self]
-        if domain.trace.on:
+        if domain.trace.detailed:
             domain.trace.emit(FenceSignaled(self.context, self.seqno, self.error))
         callbacks = self.callbacks
-        if callbacks:
+        if len(callbacks) == 1:
+            callbacks.popitem()[0](self)
+        elif callbacks:
             for callback in tuple(callbacks):
                 if callback in callbacks:  # An earlier callback may have removed it.
                     del callbacks[callback]
@@ -219,7 +221,7 @@ async def wait_any(
 
     for fence in fences:
         fence.add_callback(wake)
-        if trace.on:
+        if trace.detailed:
             trace.emit(FenceWaitStart(fence.context, fence.seqno, pid))
     try:
         while True:
@@ -232,5 +234,5 @@ async def wait_any(
     finally:
         for fence in fences:
             fence.remove_callback(wake)
-            if trace.on:
+            if trace.detailed:
                 trace.emit(FenceWaitEnd(fence.context, fence.seqno, pid))

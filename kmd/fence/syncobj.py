@@ -97,7 +97,7 @@ class Syncobj(Kref):
         self.fence = fence
         if self._marks:
             self._marks.set(fence, extends=bool(point))
-        if self.kernel.trace.on:
+        if self.kernel.trace.detailed:
             context, seqno = (fence.context, fence.seqno) if fence else (-1, 0)
             self.kernel.trace.emit(SyncobjSet(self.id, point, context, seqno))
         if self._watchers:
@@ -212,7 +212,7 @@ class SyncobjWait:
             self._queue.wake_all()
 
         syncobj, point = self._syncobjs[index], self._points[index]
-        if caller.trace.on:
+        if caller.trace.detailed:
             caller.trace.emit(SyncobjWaitForSubmit(syncobj.id, point, caller.pid))
         syncobj.when_submitted(point, submitted)
         return submitted

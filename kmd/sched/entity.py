@@ -139,7 +139,7 @@ class Entity:
         scheduler = self.scheduler
         sim = scheduler.sim
         job.pushed_at = sim.now
-        if sim.trace.on:
+        if sim.trace.detailed:
             self._trace_push(job)
         if scheduler.closed:
             self.kill()
@@ -210,7 +210,7 @@ class Entity:
             return False
         self.dependency = fence
         trace = self.scheduler.sim.trace
-        if trace.on:
+        if trace.detailed:
             trace.emit(JobUnschedulable(job.id, own.context, own.seqno, fence.context, fence.seqno))
         return True
 
@@ -249,7 +249,7 @@ class Entity:
             return
         self.stopped = True
         trace = self.scheduler.sim.trace
-        if trace.on:
+        if trace.detailed:
             trace.emit(EntityKill(self.context, self.name, len(self.queue)))
         if self.dependency is not None:
             self.dependency.remove_callback(self._dependency_signaled)
@@ -290,7 +290,7 @@ class Entity:
         job, scheduler = self.queue.popleft(), self.scheduler
         self._last_popped = finished = job.finished
         job.dependencies.clear()
-        if scheduler.sim.trace.on:
+        if scheduler.sim.trace.detailed:
             scheduler.sim.trace.emit(JobKilled(job.id, finished.context, finished.seqno, error))
         scheduler.unfinished -= 1
         finished.scheduled.signal()

@@ -95,7 +95,7 @@ class Scheduler:
         self._work.wake_all()
 
     def _trace_init(self) -> None:
-        if self.sim.trace.on:
+        if self.sim.trace.detailed:
             policy, timeout = type(self.policy).__name__, self._watchdog.timeout or 0
             self.sim.trace.emit(
                 SchedInit(self.device, self.name, policy, self.credit_limit, timeout)
@@ -136,7 +136,7 @@ class Scheduler:
             job = entity.queue[0]
             available = self.credit_limit - self.credits
             if job.credits > available:  # Nothing may slip past it (SCHED-14).
-                if self.sim.trace.on and self._short_of_credits != job.id:
+                if self.sim.trace.detailed and self._short_of_credits != job.id:
                     event = JobNoCredits(job.id, self.device, self.name, job.credits, available)
                     self.sim.trace.emit(event)
                 self._short_of_credits = job.id
@@ -158,7 +158,7 @@ class Scheduler:
         self.pending.append(job)
         if len(self.pending) == 1:
             self._watchdog.restart()
-        if self.sim.trace.on:
+        if self.sim.trace.detailed:
             self.sim.trace.emit(
                 JobRun(
                     job.id,
@@ -191,7 +191,7 @@ class Scheduler:
         self.credits -= job.credits
         self.unfinished -= 1
         finished = job.finished
-        if self.sim.trace.on:
+        if self.sim.trace.detailed:
             parent = finished.parent
             hardware = (parent.context, parent.seqno) if parent else (-1, 0)
             error = error or finished.error
@@ -230,7 +230,7 @@ class Scheduler:
             return
         self.stopped = True
         self._watchdog.cancel()
-        if self.sim.trace.on:
+        if self.sim.trace.detailed:
             self.sim.trace.emit(SchedStop(self.device, self.name))
         jobs, finished = list(self.pending), []
         self.pending.clear()
@@ -251,7 +251,7 @@ class Scheduler:
         if not self.stopped or self.closed:
             return
         self.stopped = False
-        if self.sim.trace.on:
+        if self.sim.trace.detailed:
             self.sim.trace.emit(SchedStart(self.device, self.name))
         for job in self._in_flight():
             self.credits += job.credits

@@ -25,7 +25,7 @@ _CASES = (
     ("matmul", "xdna-npu4", "m", 2048, "n=2048 k=2048", False),
     ("matmul", "ascend-a2", "m", 2048, "n=2048 k=2048", False),
     ("matmul", "gpu", "m", 1024, "n=1024 k=1024", False),
-    ("matmul", "systolic", "m", 512, "n=512 k=512", True),
+    ("matmul", "systolic", "m", 1024, "n=1024 k=1024", True),
 )
 
 

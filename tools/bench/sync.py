@@ -43,6 +43,8 @@ async def _seconds_per_point(points: int) -> list[float]:
 
 @benchmark
 def timeline_points() -> Iterator[Result]:
+    """Adding and finding a timeline's point, among few pending ones and among many."""
+
     def measure(points: int) -> list[float]:
         return trio.run(_seconds_per_point, points, clock=VirtualClock())
 
@@ -56,6 +58,7 @@ def timeline_points() -> Iterator[Result]:
 
 @benchmark
 def replay() -> Iterator[Result]:
+    """Replaying both recordings of a real kernel."""
     paths = [RECORDINGS / "directed.txt", RECORDINGS / "random.txt"]
     seconds = cpu_seconds(lambda: [replay_file(path) for path in paths], repeats=1)
     yield Result("replay of the 10,643 directed and random steps", seconds, 15, "s")

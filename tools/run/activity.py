@@ -38,6 +38,8 @@ class _EngineRecord:
 class Activity:
     """A trace sink. It keeps totals for any run, and details only up to a bound."""
 
+    outline = True
+
     def __init__(self) -> None:
         self.jobs: dict[int, JobRecord] = {}
         """The first few, by id."""

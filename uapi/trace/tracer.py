@@ -1,7 +1,9 @@
 """The tracepoint mechanism: typed events go to whichever sinks are attached.
 
 An event is a `NamedTuple` whose fields are `int` or `str`, registered under its name in the file
-format. Emitters test `tracer.on` first, so that a run without sinks never builds an event.
+format. Emitters test `tracer.on` first, so that a run without sinks never builds an event. Those
+of fences, the scheduler, ring traffic and stalls, which are four in five of a small job's, test
+`tracer.detailed` instead.
 """
 
 from collections.abc import Callable
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 
 Event: TypeAlias = tuple[Any, ...]
 Sink: TypeAlias = Callable[[int, Event], None]
-"""Takes the time in picoseconds and the event."""
+"""Takes the time in picoseconds and the event. One with `outline = True` needs no details."""
 
 EventType = TypeVar("EventType", bound=type[Event])
 
@@ -36,7 +38,7 @@ class Tracer:
     """The one stream of events of a machine."""
 
     def __init__(self, clock: Clock) -> None:
-        self.on = False
+        self.on = self.detailed = False
         self.probe: HostProbe | None = None
         """The checker, which is attached before the kernel boots or never."""
         self.engine_kinds: dict[tuple[str, str], str] = {}
@@ -46,18 +48,22 @@ class Tracer:
 
     def attach(self, sink: Sink) -> None:
         self._sinks.append(sink)
-        self.on = True
+        self._update()
 
     def detach(self, sink: Sink) -> None:
         self._sinks.remove(sink)
-        self.on = bool(self._sinks)
+        self._update()
 
     def close(self) -> None:
         """Detach every sink."""
         self._sinks.clear()
-        self.on = False
+        self._update()
 
     def emit(self, event: Event) -> None:
         now = self._clock.now
         for sink in self._sinks:
             sink(now, event)
+
+    def _update(self) -> None:
+        self.on = bool(self._sinks)
+        self.detailed = not all(getattr(sink, "outline", False) for sink in self._sinks)

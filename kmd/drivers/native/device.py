@@ -122,7 +122,7 @@ class NativeDevice(Device):
             elif event == abi.ACCELEMU_FW_EVENT_STUCK:
                 self.sim.spawn(f"the recovery of {ring.name}", self.recovery.ring_stuck, ring)
             else:
-                if self.sim.trace.on:
+                if self.sim.trace.detailed:
                     self.sim.trace.emit(Interrupt(self.name, ring.name, ring.status.completed))
                 ring.retire()
 

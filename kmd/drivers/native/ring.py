@@ -30,7 +30,7 @@ class QueueJob(Job):
     __slots__ = ("command", "queue")
 
     def __init__(self, queue: "Queue", command: tuple[Any, ...]) -> None:
-        super().__init__(queue.entity)
+        Job.__init__(self, queue.entity)
         self.queue = queue
         self.command = command
         """The fields of its ring entry after the id."""
@@ -129,13 +129,15 @@ class Ring:
     def retire(self, if_killed: int = errno.ECANCELED) -> None:
         """Signal the hardware fences of the entries that the firmware has completed."""
         status, in_flight, sim = self.status, self.in_flight, self.device.sim
-        completed = status.completed
+        completed, results = status.completed, status.results
         while in_flight and in_flight[0][0] <= completed:
             entry, fence, _ = in_flight.popleft()
             self.head_since = sim.now
-            result = status.results[(entry - 1) % self.size]
-            error = errno.EINVAL if result == abi.ACCELEMU_FW_RESULT_FAULT else if_killed
-            fence.signal(result and (fence.error or error))
+            if result := results[(entry - 1) % self.size]:
+                error = errno.EINVAL if result == abi.ACCELEMU_FW_RESULT_FAULT else if_killed
+                fence.signal(fence.error or error)
+            else:
+                fence.signal()
         self.news.wake_all()
 
     def fail(self, error: int) -> None:
@@ -162,7 +164,7 @@ class Ring:
         device = self.device
         self._entries[self.submitted % self.size] = (job.id, *job.command)
         self.submitted = entry = self.submitted + 1
-        if device.sim.trace.on:
+        if device.sim.trace.detailed:
             device.sim.trace.emit(RingWrite(device.name, self.name, entry, job.id))
         device.bus.ring(self.index, entry)
         return self._track(entry, job)
