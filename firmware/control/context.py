@@ -53,7 +53,7 @@ class ControlContext:
         """How many of its threads and engines are getting work done, as opposed to waiting."""
         self.steps_left = self.while_steps_left = 0
         self._virtual = virtual
-        self._last_work = 0
+        self.last_work = 0
         self._control: Task | None = None
         self._workers: list[Task] = []
         self._fault: Fault | None = None
@@ -65,7 +65,7 @@ class ControlContext:
     @property
     def progress(self) -> int:
         moving = self.working and (self.unit.dev, self.job) not in self.sim.faults.frozen
-        return self.sim.now if moving else self._last_work
+        return self.sim.now if moving else self.last_work
 
     async def run(self, job: Job, slot: Slot) -> None:
         config = self.unit.config
@@ -92,7 +92,7 @@ class ControlContext:
                 self.probe.end(self._fault)
         if self._fault is not None:
             raise self._fault
-        self._last_work = self.sim.now
+        self.last_work = self.sim.now
 
     async def run_batch(self, program: "list[Instruction]", job: Job) -> None:
         self.take_steps(job.blocks)
@@ -165,7 +165,7 @@ class ControlContext:
             await activity
         finally:
             self.working -= 1
-            self._last_work = self.sim.now
+            self.last_work = self.sim.now
 
     def complete(self, operation: Operation, port: Port) -> None:
         """Give an operation its effect, once its engine has spent the time."""

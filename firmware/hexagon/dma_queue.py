@@ -77,7 +77,7 @@ class DmaQueue:
         """Start a transfer, past the data cache unless `cached`. False if the ring is full."""
         if not isinstance(copy, Copy):
             raise Fault(f"DMA runs only Copy commands, not {type(copy).__name__}")
-        if self.depth == self.capacity - 1:
+        if len(self._unpopped) == self.capacity - 1:
             self._context.take_while_step()
             if self._context.probe:
                 why = f"{self._engine} is full, with {self.depth} unpopped entries (DMAQ-2)"

@@ -16,7 +16,8 @@ from accelemu.uapi.cmd.packets import Command, Engine, Matmul, PopMode, Signal
 if TYPE_CHECKING:
     from accelemu.firmware.hexagon.context import HtpContext
 
-_DMA, _WAIT = Engine.DMA, PopMode.WAIT  # Looking a member up costs as much as a call.
+# Looking a member up costs as much as a call.
+_HMX, _DMA, _DMA_CACHED, _WAIT = Engine.HMX, Engine.DMA, Engine.DMA_CACHED, PopMode.WAIT
 _PARALLEL_FLUSH_BYTES = range(4 << 10, (4 << 20) + 1)
 
 
@@ -45,10 +46,13 @@ class HvxThread(Thread):
         operation = bind(command, context.memory)
         if context.probe:
             context.probe.run(self, operation, cached=True)
-        rivals, room = context.work_queue.workers, context.cache.room
-        await context.work(
-            context.units.run_hvx(self.index, operation, self.origin(), rivals, room)
-        )
+        rivals, room = len(context.work_queue.posted), context.cache.room
+        context.working += 1  # As `context.work`, whose frame would add a twentieth to a command.
+        try:
+            await context.units.run_hvx(self.index, operation, self.origin(), rivals, room)
+        finally:
+            context.working -= 1
+            context.last_work = self.sim.now
         context.complete(operation, context.cache)
 
     async def flush_cache(self, address: int = 0, size: int = 0) -> None:
@@ -76,10 +80,10 @@ class HvxThread(Thread):
         if not at.engine:  # Engine.SELF
             regs[at.result] = 1
             return self.run(command)
-        if at.engine == Engine.HMX:
+        if at.engine == _HMX:
             regs[at.result] = self.context.hmx_queue.push(command)  # type: ignore[arg-type]
-        elif at.engine in (Engine.DMA, Engine.DMA_CACHED):
-            cached = at.engine == Engine.DMA_CACHED
+        elif at.engine in (_DMA, _DMA_CACHED):
+            cached = at.engine == _DMA_CACHED
             regs[at.result] = self.dma.push(command, cached=cached)  # type: ignore[arg-type]
         else:
             raise Fault(f"this device has no engine {at.engine}")
@@ -101,11 +105,11 @@ class HvxThread(Thread):
             registers[result], _src = await self.dma.pop()
         elif engine == _DMA and mode == PopMode.NOWAIT:
             registers[result], _src = self.dma.pop_nowait()
-        elif engine == Engine.HMX and mode in (_WAIT, PopMode.ONE):
+        elif engine == _HMX and mode in (_WAIT, PopMode.ONE):
             item = await (hmx.pop() if mode == _WAIT else hmx.pop_one())
             signal = int(item) if isinstance(item, Signal) else 0
             registers[result] = item.dst.address if isinstance(item, Matmul) else signal
-        elif engine in (_DMA, Engine.HMX) and mode == PopMode.FLUSH:
+        elif engine in (_DMA, _HMX) and mode == PopMode.FLUSH:
             await (self.dma if engine == _DMA else hmx).flush()
         else:
             raise Fault(f"engine {engine} has no pop of mode {mode}")

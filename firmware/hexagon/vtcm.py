@@ -18,7 +18,9 @@ class Vtcm:
         self._line: deque[object] = deque()
         self._released = WaitQueue(sim)
         self._idle_time = round(config.idle_release_ms * MS)
-        self._idle = Timer(sim, self._release)
+        self._idle_until: int | None = None
+        """Between its batches, when the holder will lose VTCM."""
+        self._idle = Timer(sim, self._expire)
 
     def __str__(self) -> str:
         return f"VTCM, held by {self.holder}"
@@ -26,17 +28,17 @@ class Vtcm:
     @property
     def in_use(self) -> bool:
         """Whether a batch is running, or about to."""
-        return bool(self._line) or (self.holder is not None and not self._idle.pending)
+        return bool(self._line) or (self.holder is not None and self._idle_until is None)
 
     def keep(self, client: object) -> bool:
         """Whether `client` still holds VTCM from its last batch. If so, it goes on holding it."""
         if self.holder is client:
-            self._idle.cancel()
+            self._idle_until = None
         return self.holder is client
 
     async def acquire(self, client: object) -> None:
         """Return once `client` holds VTCM, whose contents are then undefined."""
-        if self._idle.pending:
+        if self._idle_until is not None:
             self._release()
         timeout = round(self._config.acquire_timeout_ms * MS)
         deadline = self._sim.now + timeout
@@ -58,13 +60,22 @@ class Vtcm:
         if self._line:
             self._release()
         else:
-            self._idle.start(self._idle_time)
+            self._idle_until = self._sim.now + self._idle_time
+            if not self._idle.pending:
+                self._idle.start(self._idle_time)
 
     def abandon(self, client: object) -> None:
         if self.holder is client:
             self._release()
 
+    def _expire(self) -> None:
+        """The timer is not moved at each batch, so it may be early."""
+        if self._idle_until == self._sim.now:
+            self._release()
+        elif self._idle_until is not None:
+            self._idle.start(self._idle_until - self._sim.now)
+
     def _release(self) -> None:
-        self.holder = None
+        self.holder = self._idle_until = None
         self._idle.cancel()
         self._released.wake_all()

@@ -25,20 +25,15 @@ class WorkQueue:
         self.forked = False
         self._context = context
         self._config = context.units.hvx_config
-        self._posted: dict[int, Subtask] = {}
-        """The subtask of each worker that has not finished it."""
+        self.posted: dict[int, Subtask] = {}
+        """The subtask of each worker that has not finished it. The caller spins meanwhile."""
         self._doorbells: dict[int, WaitQueue] = {}
         self._joined = WaitQueue(context.sim)
 
     def __str__(self) -> str:
-        names = ", ".join(self._context.threads[index].name for index in self._posted)
+        names = ", ".join(self._context.threads[index].name for index in self.posted)
         asleep = "" if self.awake else ", which nothing has woken (WORKQ-5)"
         return f"the subtasks of {names}{asleep}"
-
-    @property
-    def workers(self) -> int:
-        """How many have a subtask. The caller is not one, and spins until they finish."""
-        return len(self._posted)
 
     async def run_async(self, subtask: Subtask, count: int) -> bool:
         """Run `subtask` on `count` threads, and wait for all. False if the threads are too few."""
@@ -66,7 +61,7 @@ class WorkQueue:
         try:
             await subtask(caller)
             start = context.sim.now
-            while self._posted:
+            while self.posted:
                 await self._joined.wait(self, latency=round(self._config.join_ns * NS))
             if probe:
                 for worker in context.threads[1:count]:
@@ -77,7 +72,7 @@ class WorkQueue:
         return True
 
     def _post(self, index: int, subtask: Subtask) -> None:
-        self._posted[index] = subtask
+        self.posted[index] = subtask
         if not self.awake:
             return
         if index in self._doorbells:
@@ -91,8 +86,8 @@ class WorkQueue:
         latency = round(self._config.fork_ns * NS)
         await self._context.sim.sleep(latency)
         while True:
-            await self._posted[thread.index](thread)
-            del self._posted[thread.index]
-            if not self._posted:
+            await self.posted[thread.index](thread)
+            del self.posted[thread.index]
+            if not self.posted:
                 self._joined.wake_all()
             await self._doorbells[thread.index].wait(None, latency=latency)

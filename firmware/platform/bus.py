@@ -5,7 +5,7 @@ access takes effect at once. Doorbells and interrupts arrive later, and are plai
 tasks. An interrupt raised while the last is on its way merges with it, so handlers must drain.
 """
 
-import functools
+from collections import deque
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -69,6 +69,8 @@ class BusDevice:
         self._on_remove: Callable[[], object] = lambda: None
         self._doorbell_latency = config.doorbell_ns * NS
         self._doorbells_held_until = 0
+        self._doorbells: deque[tuple[int, int, int]] = deque()
+        """Those on their way: when each arrives, its index and its value."""
         self.interrupt_latency = interrupt_latency
         self._interrupts: dict[int, Timer] = {}
 
@@ -95,7 +97,10 @@ class BusDevice:
             if (late := self.doorbell_delay()) is None:
                 return
             delay += late
-        self.sim.call_later(delay, functools.partial(self._deliver, index, value))
+        due = self.sim.now + delay
+        if not self._doorbells or self._doorbells[-1][0] != due:  # A burst shares one timer.
+            self.sim.call_later(delay, self._deliver)
+        self._doorbells.append((due, index, value))
 
     def doorbell_delay(self) -> int | None:
         """What injected faults add to a doorbell, or None if it is lost. They stay in order."""
@@ -146,9 +151,11 @@ class BusDevice:
         if self.endpoint:
             self.endpoint.crash()
 
-    def _deliver(self, index: int, value: int) -> None:
-        if self.endpoint:
-            self.endpoint.doorbell(index, value)
+    def _deliver(self) -> None:
+        while self._doorbells and self._doorbells[0][0] <= self.sim.now:
+            _, index, value = self._doorbells.popleft()
+            if self.endpoint:
+                self.endpoint.doorbell(index, value)
 
 
 class _TrappedMemory(np.ndarray[Any, Any]):

@@ -39,8 +39,9 @@ class QueueContext:
         self._since = self._sim.now
 
     def end_job(self) -> None:
-        self.pause()
-        self.ring = None
+        if self._since is not None:
+            self._busy += self._sim.now - self._since
+        self.ring = self._since = None
 
     def pause(self) -> None:
         self._busy, self._since = self.busy, None
