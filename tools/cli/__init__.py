@@ -10,6 +10,8 @@ import os
 import click
 from click.shell_completion import CompletionItem
 
+from accelemu.tools.cli.output import note
+
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
 SECTIONS = {
@@ -73,7 +75,7 @@ class _LazyGroup(click.Group):
 
             if not isinstance(error, InputError):
                 raise
-            click.echo(f"accelemu: {error}", err=True)
+            note(error)
             ctx.exit(2)
 
 

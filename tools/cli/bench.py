@@ -5,7 +5,8 @@ import click
 
 from accelemu.tools.bench.harness import Result, Skipped, find_benchmarks, run_isolated
 from accelemu.tools.cli import completers
-from accelemu.tools.cli.options import echo_json, json_option
+from accelemu.tools.cli.options import json_option
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.text import progress, table
 from accelemu.uapi.errors import InputError, did_you_mean
 

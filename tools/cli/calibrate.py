@@ -16,6 +16,7 @@ from accelemu.tools.calibrate.published import published_rows
 from accelemu.tools.calibrate.relations import judge
 from accelemu.tools.calibrate.rows import Prediction, Row, RowError, mean_error, predict
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import echo_json, fail, note
 from accelemu.tools.families import sections_of
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.plot import check_plot
@@ -91,15 +92,14 @@ def command(
         try:
             result = _published(predictor(_published_cases(devices, overrides, wanted)))
         except RowError as error:
-            click.echo(f"accelemu: {error}", err=True)
-            raise SystemExit(1) from None
+            fail(error)
     else:
         if wanted or whole or len(devices) > 1:
             raise InputError(f"{csv}: a CSV file takes one --device, and no --row or --whole")
         [profile] = load_profiles(devices, overrides)
         measurements = read_measurements(csv, profile.name)
         if ignored := ", ".join(map(printable, measurements.ignored)):
-            click.echo(f"accelemu: {csv}: columns that no row uses: {ignored}", err=True)
+            note(f"{csv}: columns that no row uses: {ignored}")
         try:
             if out is None:
                 result = _compared(predictor([(row, profile) for row in measurements.rows]))
@@ -108,7 +108,7 @@ def command(
         except RowError as error:
             raise InputError(f"{csv}: {error}") from None
     if as_json:
-        options.echo_json(result.document)
+        echo_json(result.document)
     else:
         click.echo("\n\n".join(result.text))
     if plot is not None:
@@ -168,8 +168,8 @@ def _published(predictions: list[Prediction]) -> _Result:
     if any(each.share < 1 for each in predictions):
         text.append("* scaled up from two parts of the run; --whole runs all of it")
     if others:
-        note = "Not counted, as they include llama.cpp's time on the host, which is not modelled:"
-        text += [note, report.rows_text(others)]
+        remark = "Not counted, as they include llama.cpp's time on the host, which is not modelled:"
+        text += [remark, report.rows_text(others)]
     text += [report.relations_text(verdicts)] * bool(verdicts)
     text += [report.errors_text(families, "family")] * bool(families)
     passed = all(map(report.within_limits, families.values())) and all(v.holds for v in verdicts)

@@ -8,6 +8,7 @@ from typing import Any, TextIO, TypeVar
 import click
 
 from accelemu.tools.cli import completers
+from accelemu.tools.cli.output import note
 from accelemu.tools.clients.ioctl_log import IoctlLog
 from accelemu.tools.clients.stand_ins import FORM, StandIn, load_stand_ins
 from accelemu.tools.machine import Machine
@@ -67,6 +68,6 @@ def _open_log(path: Path) -> TextIO:
         try:
             stream.close()
         except OSError as error:
-            click.echo(f"accelemu: {path}: the log is incomplete: {error.strerror}", err=True)
+            note(f"{path}: the log is incomplete: {error.strerror}")
 
     return stream

@@ -11,7 +11,8 @@ import click
 
 from accelemu.firmware.profile import Value, builtin_profiles
 from accelemu.tools.cli import completers
-from accelemu.tools.cli.options import echo_json, json_option, seed_option, set_option
+from accelemu.tools.cli.options import json_option, seed_option, set_option
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.conform import report
 from accelemu.tools.conform.case import Case, select_cases
 from accelemu.tools.conform.replay import replay_file

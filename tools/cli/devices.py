@@ -7,7 +7,8 @@ import click
 
 from accelemu.firmware.profile import STATUSES, Profile, Value, builtin_profiles
 from accelemu.tools.cli import completers
-from accelemu.tools.cli.options import echo_json, json_option, set_option
+from accelemu.tools.cli.options import json_option, set_option
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.text import table
 from accelemu.uapi.errors import InputError

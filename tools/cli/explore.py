@@ -11,6 +11,7 @@ import click
 
 from accelemu.firmware.profile import Value
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.explore.draw import Space
 from accelemu.tools.explore.search import search, shrink
 from accelemu.tools.explore.trial import DIED, OUT_OF_TIME, Trial, Verdict, run_trial
@@ -130,7 +131,7 @@ def command(
         "failures": failures,
     }
     if as_json:
-        options.echo_json(document)
+        echo_json(document)
     else:
         click.echo(_as_text(document))
     if failures:

@@ -1,7 +1,6 @@
 """`accelemu fuse`: whether independent tasks gain from being scheduled together."""
 
 import contextlib
-import shutil
 import sys
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import click
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import chart_width, echo_json, fail
 from accelemu.tools.fuse import report
 from accelemu.tools.fuse.assumptions import MODES
 from accelemu.tools.fuse.comparison import Bench, Comparison
@@ -118,8 +118,7 @@ def command(
             bench = Bench(profile, seed, timing_only, check, chosen, vary, trace)
             comparisons = run_seeded(lambda: compare(bench), seed)
     except Exception as error:
-        click.echo(f"accelemu: {_explain(error, files)}", err=True)
-        raise SystemExit(1) from None
+        fail(_explain(error, files))
 
     heading = {"devices": [profile.name], "seed": seed}
     title = f"fuse on {profile.name}{' (timing only)' * timing_only}\n"
@@ -129,15 +128,13 @@ def command(
         if matrix.suffix.lower() != ".csv":
             table.draw(matrix, profile.name)
         if as_json:
-            options.echo_json(
-                heading | {"tasks": names, "pairs": list(map(report.summary, comparisons))}
-            )
+            echo_json(heading | {"tasks": names, "pairs": list(map(report.summary, comparisons))})
         else:
             click.echo(f"{title}\n{table.as_text()}")
     elif as_json:
-        options.echo_json(heading | report.as_document(comparisons[0]))
+        echo_json(heading | report.as_document(comparisons[0]))
     else:
-        width = min(shutil.get_terminal_size((100, 24)).columns, 160)
+        width = chart_width()
         text = report.as_text(comparisons[0], width, glyphs_for(sys.stdout.encoding), stages=stages)
         click.echo(f"{title}\n{text}")
     if any(each.problems or each.findings for each in comparisons):

@@ -1,6 +1,5 @@
 """Options that mean the same in every subcommand, and the parsing of their values."""
 
-import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -115,7 +114,3 @@ def _list_faults(ctx: click.Context) -> None:
     for name, kind in KINDS.items():
         click.echo(f"  {name:20} {', '.join(kind.keys.split())}".rstrip())
     ctx.exit()
-
-
-def echo_json(document: Any) -> None:
-    click.echo(json.dumps(document, indent=2))

@@ -1,11 +1,9 @@
 """`accelemu run`: a workload or a user's script on a freshly booted machine."""
 
 import contextlib
-import shutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
@@ -13,6 +11,7 @@ from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
 from accelemu.firmware.sim.faults import Injection
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import chart_width, echo_json, fail, note
 from accelemu.tools.machine import Machine, load_profiles
 from accelemu.tools.run import report
 from accelemu.tools.run.activity import Activity
@@ -115,12 +114,10 @@ def command(
     except Exception as error:
         message = _explain(error, Path(target))
         if as_json:
-            options.echo_json(
-                heading | report.as_document(activity, Outcome()) | {"error": message}
-            )
+            echo_json(heading | report.as_document(activity, Outcome()) | {"error": message})
         elif activity.checked and activity.findings:
             click.echo(report.findings_text(activity))
-        _fail("\n\n".join([message, *activity.coredumps[-1:]]))
+        fail("\n\n".join([message, *activity.coredumps[-1:]]))
 
     _note_idle_faults(machines[0].faults)
     for name in outputs.keys() - outcome.outputs.keys():
@@ -128,21 +125,21 @@ def command(
     if outcome.verified is not False:
         save_arrays({Path(path): outcome.outputs[name] for name, path in outputs.items()})
     if as_json:
-        options.echo_json(heading | report.as_document(activity, outcome))
+        echo_json(heading | report.as_document(activity, outcome))
     else:
         title = f"{target} on {', '.join(profile.name for profile in profiles)}"
         title += " (timing only)" * timing_only
         if uncalibrated:
             names = ", ".join(dict.fromkeys(uncalibrated))
             title += f"\nuncalibrated: the times of {names} are fitted to no measurement"
-        width = min(shutil.get_terminal_size((100, 24)).columns, 160)
+        width = chart_width()
         click.echo(report.as_text(title, activity, outcome, width))
     if csv is not None:
         if outcome.table is None:
             raise InputError(f"--csv {csv}: {target} makes no table")
         write_csv(csv, *outcome.table)
     if outcome.verified is False:
-        _fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
+        fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
     if activity.findings:
         raise SystemExit(1)
 
@@ -190,14 +187,7 @@ def _explain(error: Exception, script: Path) -> str:
 def _note_idle_faults(faults: list[Injection]) -> None:
     for fault in faults:
         if not fault.struck:
-            click.echo(
-                f"accelemu: fault {fault} never struck (occasions: {fault.seen:,})", err=True
-            )
-
-
-def _fail(message: str) -> NoReturn:
-    click.echo(f"accelemu: {message}", err=True)
-    raise SystemExit(1)
+            note(f"fault {fault} never struck (occasions: {fault.seen:,})")
 
 
 def _describe(name: str) -> str:

@@ -13,6 +13,7 @@ import trio
 from accelemu.firmware.profile import Value
 from accelemu.tools.cli import options
 from accelemu.tools.cli.client_options import apply_client_options, client_options
+from accelemu.tools.cli.output import note
 from accelemu.tools.clients.stand_ins import StandIn
 from accelemu.tools.clients.status import Monitor
 from accelemu.tools.machine import Machine, open_machine
@@ -117,5 +118,5 @@ def run_machine(given: MachineOptions, address: Path | None, body: Body) -> None
         status, machine = trio.run(main, clock=clock)
     findings = machine.findings if given.check else []
     for finding in findings:
-        click.echo(f"accelemu: {finding}", err=True)
+        note(finding)
     click.get_current_context().exit(status or int(bool(findings)))

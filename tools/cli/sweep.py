@@ -7,6 +7,7 @@ import click
 
 from accelemu.firmware.profile import DEFAULT_DEVICE
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import echo_json, note
 from accelemu.tools.faults import parse_faults
 from accelemu.tools.plot import check_plot
 from accelemu.tools.run.arrays import load_array
@@ -132,7 +133,7 @@ def command(
         results.save(csv)
     if as_json:
         heading = {"format": FORMAT_VERSION, "axes": results.axes, "failed": results.failed}
-        options.echo_json(heading | {"points": results.rows})
+        echo_json(heading | {"points": results.rows})
     else:
         click.echo(_as_text(results, y))
     if plot is not None:
@@ -164,7 +165,7 @@ def _check_axis(name: str | None, axes: list[str]) -> None:
 
 def _run(grid: Grid, csv: Path | None, jobs: int | None, cluster: str | None) -> Results:
     def resumed(count: int) -> None:
-        click.echo(f"accelemu: resuming, with {count:,} of {len(grid):,} points done", err=True)
+        note(f"resuming, with {count:,} of {len(grid):,} points done")
 
     grid.check()
     if csv is None:
@@ -176,7 +177,7 @@ def _run(grid: Grid, csv: Path | None, jobs: int | None, cluster: str | None) ->
             if csv is not None:
                 results.save(csv)
     except KeyboardInterrupt:
-        click.echo("accelemu: interrupted; the same command resumes the sweep", err=True)
+        note("interrupted; the same command resumes the sweep")
         raise
     return results
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from accelemu.tools.cli.options import echo_json, json_option
+from accelemu.tools.cli.options import json_option
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.clients.top import render, with_rates
 from accelemu.tools.preload.client import status
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from accelemu.tools.cli.options import echo_json
-from accelemu.tools.cli.trace_output import refuse_to_overwrite
+from accelemu.tools.cli.output import echo_json
+from accelemu.tools.cli.trace.output import refuse_to_overwrite
 from accelemu.tools.text import printable, table
 from accelemu.tools.trace.export import record
 from accelemu.tools.trace.reader import load_run

@@ -12,6 +12,7 @@ import trio
 from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import VirtualClock
 from accelemu.tools.cli import completers, options
+from accelemu.tools.cli.output import echo_json
 from accelemu.tools.clients.xclbin import KERNEL, write_xclbin
 from accelemu.tools.machine import Machine, load_profiles, open_machine
 from accelemu.tools.run.parameters import bind_parameters, require_positive
@@ -125,9 +126,7 @@ def _report(program: Program, xclbin: Path, control: Path, as_json: bool) -> Non
     ]
     if as_json:
         files = {"xclbin": str(xclbin), "control": str(control)}
-        options.echo_json(
-            files | {"kernel": KERNEL, "columns": program.columns, "buffers": buffers}
-        )
+        echo_json(files | {"kernel": KERNEL, "columns": program.columns, "buffers": buffers})
         return
     names = "".join(f", {tensor.name}" for tensor in program.tensors)
     click.echo(f"{xclbin}: {KERNEL}(3, instr, ninstr{names}) on {program.columns} columns")

@@ -6,8 +6,8 @@ import click
 
 from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace_options import file_argument, filter_options
-from accelemu.tools.cli.trace_output import announce, choose_output, open_output
+from accelemu.tools.cli.trace.options import file_argument, filter_options
+from accelemu.tools.cli.trace.output import announce, choose_output, open_output
 from accelemu.tools.trace.builder import build
 from accelemu.tools.trace.export.ftrace import PAYLOADS, write_ftrace
 from accelemu.tools.trace.export.perfetto import write_perfetto

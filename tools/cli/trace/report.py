@@ -4,8 +4,8 @@ import click
 
 from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace_options import file_argument, filter_options
-from accelemu.tools.cli.trace_output import announce, choose_output, open_output
+from accelemu.tools.cli.trace.options import file_argument, filter_options
+from accelemu.tools.cli.trace.output import announce, choose_output, open_output
 from accelemu.tools.trace.reader import load_run
 from accelemu.tools.trace.report import write_report
 from accelemu.tools.trace.selection import Filters, select

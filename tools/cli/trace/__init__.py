@@ -3,18 +3,17 @@
 import atexit
 import gc
 import importlib
-import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from accelemu.tools.cli import completers
-from accelemu.tools.cli.options import echo_json, json_option
-from accelemu.tools.cli.trace_options import file_argument, filter_options
+from accelemu.tools.cli.options import json_option
+from accelemu.tools.cli.output import echo_text, terminal_width
+from accelemu.tools.cli.trace.options import all_option, file_argument, filter_options
+from accelemu.tools.cli.trace.output import show
 from accelemu.tools.trace import check, critical, diff, fences, summary_text, timeline, why
-from accelemu.tools.trace.documents import Document
 from accelemu.tools.trace.gantt import ASCII, glyphs_for
 from accelemu.tools.trace.reader import bulk_allocation, load_run
 from accelemu.tools.trace.selection import Filters, Selection, select
@@ -23,9 +22,7 @@ from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import replace_file
 
 _ELSEWHERE = ("lint", "apart", "export", "report")
-"""Subcommands that are the `command` of a module `trace_NAME`, imported only when used."""
-
-all_option = click.option("--all", "everything", is_flag=True, help="Leave no rows out.")
+"""Subcommands that are the `command` of a module of this package, imported only when used."""
 
 
 class _Group(click.Group):
@@ -35,7 +32,7 @@ class _Group(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _ELSEWHERE:
             return self.commands.get(cmd_name)
-        found: click.Command = importlib.import_module(f"{__name__}_{cmd_name}").command
+        found: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return found
 
 
@@ -89,7 +86,7 @@ def timeline_command(
     """A Gantt chart. Zoom with --from and --to."""
     if by_job and by_level:
         raise InputError("--jobs and --levels are two ways to make lanes: choose one")
-    columns = width or shutil.get_terminal_size((100, 24)).columns
+    columns = width or terminal_width()
     glyphs = ASCII if plain else glyphs_for(sys.stdout.encoding)
     found = timeline.document(_load(file, filters), by_job, by_level)
     show(
@@ -188,18 +185,3 @@ def diff_command(a: str, b: str, filters: Filters, everything: bool, as_json: bo
 
 def _load(file: str, filters: Filters) -> Selection:
     return select(load_run(file), filters)
-
-
-def show(
-    found: Document, render: Callable[[Document, bool], str], everything: bool, as_json: bool
-) -> None:
-    if as_json:
-        echo_json(found)
-    else:
-        echo_text(render(found, everything))
-
-
-def echo_text(text: str) -> None:
-    """A name from a trace may have characters that the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding))

@@ -11,6 +11,7 @@ from accelemu.tools.trace.selection import Filters, parse_time
 
 file_argument = click.argument("file", metavar="FILE", shell_complete=completers.files)
 
+all_option = click.option("--all", "everything", is_flag=True, help="Leave no rows out.")
 graph_option = click.option("--graph", metavar="NAME", help="Only the runs of this graph.")
 run_option = click.option(
     "--run", "number", type=click.IntRange(1), metavar="N", help="Which run.  [default: the last]"

@@ -6,8 +6,9 @@ import click
 
 from accelemu.tools.cli import completers
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace import all_option, echo_text, show
-from accelemu.tools.cli.trace_options import file_argument, graph_option, run_option
+from accelemu.tools.cli.output import echo_text
+from accelemu.tools.cli.trace.options import all_option, file_argument, graph_option, run_option
+from accelemu.tools.cli.trace.output import show
 from accelemu.tools.trace.graphs import choose_run
 from accelemu.tools.trace.lint import qnn, report
 from accelemu.tools.trace.lint.profile import Lint, clock_of, lint

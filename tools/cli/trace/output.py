@@ -1,16 +1,27 @@
-"""Where the commands that turn a trace into another file write it, and what they then say."""
+"""Where the `accelemu trace` subcommands put their results: on the terminal, or in a file."""
 
 import contextlib
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
 import click
 
-from accelemu.tools.cli.options import echo_json
+from accelemu.tools.cli.output import echo_json, echo_text
 from accelemu.tools.text import format_bytes, printable
+from accelemu.tools.trace.documents import Document
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import replace_file
+
+
+def show(
+    found: Document, render: Callable[[Document, bool], str], everything: bool, as_json: bool
+) -> None:
+    if as_json:
+        echo_json(found)
+    else:
+        echo_text(render(found, everything))
 
 
 def choose_output(file: str, output: str | None, suffix: str, as_json: bool) -> Path | None:
@@ -42,8 +53,8 @@ def announce(
     if as_json:
         echo_json({"output": str(path), "format": kind, "bytes": size, **counts, "notes": notes})
         return
-    for note in notes:
-        click.echo(f"note: {printable(note)}", err=True)
+    for each in notes:
+        click.echo(f"note: {printable(each)}", err=True)
     if path is not None:
         what = ", ".join(f"{count:,} {name}" for name, count in counts.items())
         click.echo(f"wrote {path}: {what}, {format_bytes(size)}")

@@ -5,8 +5,8 @@ import itertools
 import click
 
 from accelemu.tools.cli.options import json_option
-from accelemu.tools.cli.trace import all_option, show
-from accelemu.tools.cli.trace_options import file_argument, graph_option, run_option
+from accelemu.tools.cli.trace.options import all_option, file_argument, graph_option, run_option
+from accelemu.tools.cli.trace.output import show
 from accelemu.tools.trace.documents import Document, count, file_notes, lines, sections, short_table
 from accelemu.tools.trace.graphs import GraphRun, choose_run
 from accelemu.tools.trace.reader import open_trace
