@@ -2,9 +2,7 @@
 
 import json
 
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu
 
 US = 1_000_000
 HEADER = {"format": "accelemu-trace", "version": 1, "seed": 0, "profiles": [{"name": "made"}]}
@@ -12,8 +10,7 @@ HEADER = {"format": "accelemu-trace", "version": 1, "seed": 0, "profiles": [{"na
 
 def trace(*arguments, status=0):
     """The output of `accelemu trace ...`."""
-    result = CliRunner().invoke(cli, ["trace", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    result = accelemu("trace", *arguments, status=status)
     return result.stderr if status == 2 else result.stdout
 
 

@@ -7,9 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "docs" / "examples"
@@ -21,7 +19,7 @@ def blocks(page, language):
 
 
 def run(*arguments):
-    return CliRunner().invoke(cli, ["run", *map(str, arguments)], catch_exceptions=False)
+    return accelemu("run", *arguments, status=None)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])

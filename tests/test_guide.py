@@ -8,9 +8,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -103,10 +101,8 @@ def test_the_guides_classes_exist():
         assert re.search(rf"^class {name}\b", (ROOT / path).read_text("utf-8"), re.M), name
 
 
-def accelemu(line, status=0):
-    result = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+def output(line, status=0):
+    return accelemu(line, status=status).output
 
 
 def test_the_gpus_page(tmp_path, monkeypatch):
@@ -114,15 +110,15 @@ def test_the_gpus_page(tmp_path, monkeypatch):
     assert re.search(r"```python\n(.*?)```", page, re.S)[1] in example.read_text("utf-8")
     monkeypatch.chdir(example.parent)
     trace = shlex.quote(str(tmp_path / "a.jsonl"))
-    run = accelemu(f"run gpu_lanes.py --device gpu --check -p n=528 --trace {trace}")
+    run = output(f"run gpu_lanes.py --device gpu --check -p n=528 --trace {trace}")
     assert "verified  yes" in run
-    lanes = re.findall(r"^(\w.*?) +\|", accelemu(f"trace timeline {trace} --levels"), re.M)
+    lanes = re.findall(r"^(\w.*?) +\|", output(f"trace timeline {trace} --levels"), re.M)
     assert lanes == [
         *("runtime", "kernel scheduler", "ring", "firmware compute0.slot0"),
         *(f"hardware waves cu{unit}" for unit in range(3)),
     ]
-    assert re.search(r"saxpy +3 +24 +\d+ +0 B +9\d%  48 of 48", accelemu(f"trace summary {trace}"))
-    accelemu(f"trace export {trace} -o {trace}.pftrace")
+    assert re.search(r"saxpy +3 +24 +\d+ +0 B +9\d%  48 of 48", output(f"trace summary {trace}"))
+    output(f"trace export {trace} -o {trace}.pftrace")
     assert b"cu2 resident waves" in (tmp_path / "a.jsonl.pftrace").read_bytes()
 
 
@@ -140,7 +136,7 @@ def users_folder(tmp_path, monkeypatch):
 )
 @pytest.mark.slow
 def test_the_tutorials_commands(users_folder, line, shown):
-    printed = accelemu(line)
+    printed = output(line)
     assert "verified  yes" in printed
     kept = [each for each in printed.splitlines(True) if each[:8] in re.findall("(?m)^.{8}", shown)]
     assert_alike(shown, "".join(kept))
@@ -150,7 +146,7 @@ def test_a_users_timing_is_what_the_device_takes(users_folder, monkeypatch):
     monkeypatch.chdir(users_folder.parent)
     line = f"run matmul --device {users_folder.name}/crossbar.toml -p tile=256x256x256"
     slow, fast = (
-        times(accelemu(f"{line} --timing-only --set crossbar.write_ns={each}"))[0]
+        times(output(f"{line} --timing-only --set crossbar.write_ns={each}"))[0]
         for each in (3000, 1000)
     )
     assert slow - fast == pytest.approx(8 * 4 * 2, abs=0.2)  # Tiles, their squares, and us.
@@ -173,4 +169,4 @@ def test_a_users_timing_is_what_the_device_takes(users_folder, monkeypatch):
 def test_mistakes_in_a_users_family(users_folder, old, new, status, message):
     path = users_folder / "crossbar.py"
     path.write_text(path.read_text().replace(old, new))
-    assert message in accelemu("run matmul -p m=1 -p n=1 -p k=1 --device crossbar.toml", status)
+    assert message in output("run matmul -p m=1 -p n=1 -p k=1 --device crossbar.toml", status)

@@ -3,11 +3,10 @@
 import numpy as np
 import pytest
 import trio
-from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.engines.simt import SimtConfig
-from accelemu.tools.cli import cli
 from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd import packets
 from accelemu.uapi.errors import InputError
@@ -247,7 +246,7 @@ async def test_a_gather_is_one_command_and_wastes_most_of_each_line(device, reco
 )
 @pytest.mark.slow
 def test_the_workloads_are_right_and_clean(workload):
-    result = CliRunner().invoke(cli, f"run {workload} --device gpu --check", catch_exceptions=False)
+    result = accelemu(f"run {workload} --device gpu --check")
     assert "findings  none\nverified  yes" in result.stdout
 
 

@@ -7,9 +7,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu
 
 ROOT = Path(__file__).parents[2]
 RIVALS = shlex.quote(str(ROOT / "tests" / "rival_clients.py"))
@@ -22,14 +20,8 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     shutil.copy(ROOT / "docs" / "examples" / "stale_read.py", tmp_path)
 
 
-def accelemu(line, status):
-    result = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
 def explore(line, status=1):
-    return json.loads(accelemu(f"explore -j1 --device gpu --json {line}", status).stdout)
+    return json.loads(accelemu(f"explore -j1 --device gpu --json {line}", status=status).stdout)
 
 
 def script(text):
@@ -38,15 +30,15 @@ def script(text):
 
 
 def replay(failure):
-    return accelemu(failure["replay"].removeprefix("accelemu "), 1).stderr
+    return accelemu(failure["replay"].removeprefix("accelemu "), status=1).stderr
 
 
 def test_it_finds_shrinks_and_replays_a_bug_that_a_plain_run_misses():
-    accelemu("run stale_read.py --device gpu", 0)
+    accelemu("run stale_read.py --device gpu", status=0)
     [failure] = explore("stale_read.py")["failures"]
     assert len(failure["perturbations"]) == 1
     assert "read too early" in replay(failure)
-    summary = accelemu(f"trace summary {next(Path().glob('*.jsonl'))}", 0).stdout
+    summary = accelemu(f"trace summary {next(Path().glob('*.jsonl'))}", status=0).stdout
     assert f"injected  {failure['perturbations'][0]}" in summary
 
 
@@ -109,15 +101,15 @@ def test_an_endless_loop_meets_the_time_limit():
     ],
 )
 def test_bad_input(line, message):
-    assert message in accelemu(f"explore {line}", 2).stderr
+    assert message in accelemu(f"explore {line}", status=2).stderr
 
 
 def test_run_says_when_a_fault_never_struck():
-    assert "hang:nth=2 never struck" in accelemu("run noop --fault hang:nth=2", 0).stderr
+    assert "hang:nth=2 never struck" in accelemu("run noop --fault hang:nth=2", status=0).stderr
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("device", FAMILIES)
 def test_our_own_stack_survives(device):
     line = f"explore {RIVALS} --device {device} --faults --seeds 35 -j1 --json"
-    assert len(json.loads(accelemu(line, 0).stdout)["perturbations"]) > 12
+    assert len(json.loads(accelemu(line, status=0).stdout)["perturbations"]) > 12

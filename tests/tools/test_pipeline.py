@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
-from accelemu.tools.cli import cli
 from accelemu.uapi import InputError
 from accelemu.umd import CommandBuilder, Copy, JobError, Stream
 
@@ -26,9 +25,7 @@ def run(options="", status=0, figures=(), **parameters):
     words = [f"-p {key}={value}" for key, value in parameters.items()]
     words += [f"--set {key}={value}" for key, value in dict(figures).items()]
     line = f"run pipeline --device soc {' '.join(words)} {options}"
-    result = CliRunner().invoke(cli, line.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu(line, status=status)
 
 
 def document(options="", *arguments, **keywords):
@@ -201,6 +198,6 @@ async def test_a_device_reaches_anothers_buffer_only_by_importing_it(machine):
 @pytest.mark.parametrize("fences", FENCES)
 def test_the_example_of_a_shared_buffer(fences):
     script = Path(__file__).parents[2] / "docs" / "examples" / "shared_buffer.py"
-    arguments = ["run", str(script), "--device", "soc", "--check", "-p", f"fences={fences}"]
-    result = CliRunner().invoke(cli, arguments)
-    assert (result.exit_code, "verified  yes" in result.stdout) == (0, True), result.output
+    assert (
+        "verified  yes" in accelemu(f"run --device soc --check -p fences={fences}", script).stdout
+    )

@@ -12,25 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu, document
 
-from accelemu.tools.cli import cli
 from accelemu.tools.run import reference
 
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def accelemu(line, status=0):
-    result = CliRunner().invoke(cli, line.split(), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def document(line, status=0):
-    return json.loads(accelemu(f"{line} --json", status).stdout)
 
 
 def script(text):
@@ -132,7 +121,9 @@ def test_bad_input_gets_one_message_and_changes_no_file(data, arguments, message
     files = {"a.npy": data, "b.npy": GOOD, "c.npy": b"precious"}
     for name, content in files.items():
         Path(name).write_bytes(content)
-    result = accelemu(f"run matmul --in a=a.npy --in b=b.npy --out c=c.npy --json {arguments}", 2)
+    result = accelemu(
+        f"run matmul --in a=a.npy --in b=b.npy --out c=c.npy --json {arguments}", status=2
+    )
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert message in result.stderr
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == files
@@ -140,7 +131,7 @@ def test_bad_input_gets_one_message_and_changes_no_file(data, arguments, message
 
 def test_a_result_that_overflows_fp16_is_a_failure_and_is_not_saved():
     np.save("a", np.full((40, 40), 100))
-    result = accelemu("run matmul --in a=a.npy --in b=a.npy --out c=c.npy", 1)
+    result = accelemu("run matmul --in a=a.npy --in b=a.npy --out c=c.npy", status=1)
     assert "overflow fp16" in result.stderr
     assert not Path("c.npy").exists()
 
@@ -152,7 +143,7 @@ def test_a_result_that_underflows_fp16_comes_with_a_warning():
 
 def test_a_result_too_large_for_the_host_is_refused_at_once():
     line = "run matmul -p m=100000 -p n=100000 -p k=1 --device xdna-npu4"
-    assert "takes 37.3 GiB" in accelemu(line, 2).stderr
+    assert "takes 37.3 GiB" in accelemu(line, status=2).stderr
 
 
 def test_bf16_is_saved_as_float32():
@@ -198,7 +189,7 @@ def test_a_script_gets_parameters_and_arrays_and_returns_outputs():
 )
 def test_a_failing_script_is_explained_in_its_own_terms(body, status, message):
     script(f"async def main(machine):\n    device = await machine.open_device()\n    {body}")
-    stderr = accelemu("run script.py", status).stderr
+    stderr = accelemu("run script.py", status=status).stderr
     assert message in stderr
     assert "trio" not in stderr
 
@@ -213,7 +204,7 @@ def test_a_lost_completion_is_a_finding():
                 cb.hmx_signal(Signal.WAKEUP)
             await (await (await machine.open_device()).stream()).run(cb)
     """)
-    [finding] = document("run script.py", 1)["findings"]
+    [finding] = document("run script.py", status=1)["findings"]
     assert (finding["kind"], finding["count"]) == ("lost-completion", 2)
 
 

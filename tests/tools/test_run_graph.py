@@ -1,22 +1,12 @@
 """The `graph` workload, as a user calls it."""
 
-import json
-
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
-
-
-def document(line):
-    result = CliRunner().invoke(cli, f"run graph {line} --json".split(), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return json.loads(result.stdout)
+from command_line import document
 
 
 @pytest.mark.slow
 def test_a_wider_window_buys_time_with_vtcm_and_spills():
-    narrow, *others = document("--timing-only")["windows"]
+    narrow, *others = document("run graph --timing-only")["windows"]
     best = min(others, key=lambda each: each["time_us"])
     assert best["time_us"] < 0.9 * narrow["time_us"]
     assert best["vtcm_bytes"] > narrow["vtcm_bytes"]
@@ -27,7 +17,9 @@ def test_a_wider_window_buys_time_with_vtcm_and_spills():
     "device", ["hexagon-v79", pytest.param("ascend-a2", marks=pytest.mark.slow)]
 )
 def test_one_window_gives_verified_layers_that_add_up(device):
-    found = document(f"-p m=8 -p n=32 -p layers=1 -p branches=2 -p window=4 --device {device}")
+    found = document(
+        f"run graph -p m=8 -p n=32 -p layers=1 -p branches=2 -p window=4 --device {device}"
+    )
     assert found["verified"]
     assert len(found["layers"]) == 6
     total = sum(layer["time_us"] for layer in found["layers"])

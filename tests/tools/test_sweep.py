@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shlex
 import subprocess
 import sys
 import textwrap
@@ -11,9 +10,8 @@ import time
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
-from accelemu.tools.cli import cli
 from accelemu.tools.machine import load_profiles
 from accelemu.tools.run.experiment import Experiment
 from accelemu.tools.run.script import sources_of
@@ -44,14 +42,8 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     Path("squares.py").write_text(textwrap.dedent(SQUARES))
 
 
-def accelemu(line, status=0):
-    result = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
 def points(line, status=0):
-    return json.loads(accelemu(f"sweep -j1 --json {line}", status).stdout)["points"]
+    return json.loads(accelemu(f"sweep -j1 --json {line}", status=status).stdout)["points"]
 
 
 def rows(path):
@@ -96,7 +88,7 @@ def test_each_point_is_what_run_gives():
 
 
 def test_a_point_that_fails_is_a_row_with_its_error():
-    accelemu("sweep squares.py -j1 -p n=12,13,x --set hvx.threads=2,-1 --csv r.csv", 1)
+    accelemu("sweep squares.py -j1 -p n=12,13,x --set hvx.threads=2,-1 --csv r.csv", status=1)
     good, raised, mistyped, *out_of_range = rows("r.csv")
     assert (good["square"], good["job_count"], good["error"]) == ("144", "12", "")
     assert "AssertionError: unlucky" in raised["error"]
@@ -136,13 +128,13 @@ def test_policies_are_an_axis_and_may_be_the_users():
     ],
 )
 def test_a_misspelt_sweep_runs_nothing(line, message):
-    assert message in accelemu(f"sweep -j1 {line}", 2).stderr
+    assert message in accelemu(f"sweep -j1 {line}", status=2).stderr
 
 
 @pytest.mark.parametrize("output", ["--csv r.csv", ""])
 def test_an_interrupted_sweep_resumes(output):
     Path("interrupt-3").touch()
-    assert "resumes" in accelemu(f"sweep squares.py -j1 -p n=1..4 {output}", 130).stderr
+    assert "resumes" in accelemu(f"sweep squares.py -j1 -p n=1..4 {output}", status=130).stderr
     assert not Path("r.csv").exists()
     (journal,) = Path().rglob("*.journal")
     with journal.open("a") as file:
@@ -156,7 +148,7 @@ def test_an_interrupted_sweep_resumes(output):
 
 def test_an_edited_script_is_run_again():
     Path("interrupt-2").touch()
-    accelemu("sweep squares.py -j1 -p n=1,2 --csv r.csv", 130)
+    accelemu("sweep squares.py -j1 -p n=1,2 --csv r.csv", status=130)
     Path("interrupt-2").unlink()
     Path("squares.py").write_text(textwrap.dedent(SQUARES).replace("n * n", "-n"))
     assert [point["square"] for point in points("squares.py -p n=1,2 --csv r.csv")] == [-1, -2]
@@ -171,7 +163,7 @@ def test_a_script_travels_with_its_run():
 
 def test_a_file_in_the_journals_place_is_kept():
     Path("r.csv.journal").write_text("my notes\n")
-    assert "not a journal" in accelemu("sweep noop -j1 --csv r.csv", 2).stderr
+    assert "not a journal" in accelemu("sweep noop -j1 --csv r.csv", status=2).stderr
     assert Path("r.csv.journal").read_text() == "my notes\n"
 
 
@@ -244,9 +236,9 @@ def test_a_cluster_gives_the_same_results_when_a_worker_is_killed(cluster):
         assert not Path("far.csv").exists()
         assert sweep.wait(120) == 1
     assert set(Path("pids").read_text().split()) == {str(worker.pid) for worker in workers}
-    accelemu(f"{line} near.csv -j1", 1)
+    accelemu(f"{line} near.csv -j1", status=1)
     assert Path("far.csv").read_bytes() == Path("near.csv").read_bytes()
 
     line = f"explore {ROOT / 'docs/examples/stale_read.py'} --device gpu --keep-going --seeds 40"
-    far = accelemu(f"{line} --json --cluster {address}", 1).stdout
-    assert json.loads(far) == json.loads(accelemu(f"{line} --json -j1", 1).stdout)
+    far = accelemu(f"{line} --json --cluster {address}", status=1).stdout
+    assert json.loads(far) == json.loads(accelemu(f"{line} --json -j1", status=1).stdout)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.firmware.profile import builtin_profiles
 from accelemu.tools.cli import cli
@@ -29,9 +30,7 @@ def save(tmp_path):
 
 
 def run(*arguments, status=0):
-    result = CliRunner().invoke(cli, ["run", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu("run", *arguments, status=status)
 
 
 def test_convolutions_take_the_cycles_that_scalesim_gave():

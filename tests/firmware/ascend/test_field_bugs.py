@@ -24,9 +24,8 @@ from ascend_rig import (
     run,
     then,
 )
-from click.testing import CliRunner
+from command_line import accelemu
 
-from accelemu.tools.cli import cli
 from accelemu.uapi.cmd.ascend import L0A, L0B, L0C, L1, UB, Fixpipe, Move, TaskType
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import NO_TILE, Layout, Tile
@@ -184,6 +183,5 @@ async def test_the_scalar_cache_needs_flushing_both_ways(flushes, machine, strea
 @pytest.mark.parametrize(("wait", "status"), [("true", 0), ("false", 1)])
 def test_the_example_in_the_docs(wait, status):
     example = Path(__file__).parents[3] / "docs" / "examples" / "ascend_pipes.py"
-    arguments = ["run", str(example), "--device", A2, "--check", "-p", f"wait={wait}"]
-    result = CliRunner().invoke(cli, arguments)
-    assert (result.exit_code, "read-after-write" in result.stdout) == (status, bool(status))
+    result = accelemu(f"run --device {A2} --check -p wait={wait}", example, status=status)
+    assert ("read-after-write" in result.stdout) == bool(status)

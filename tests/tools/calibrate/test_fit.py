@@ -4,12 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.firmware.profile import load_profile
 from accelemu.tools.calibrate.fit import split
 from accelemu.tools.calibrate.measurements import read_measurements
-from accelemu.tools.cli import cli
 
 SIZES = (1 << 18, 1 << 19, 1 << 20)
 
@@ -21,10 +20,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 def calibrate(text, line="", status=0):
     Path("mine.csv").write_text(text, "utf-8")
-    arguments = ["calibrate", "mine.csv", "-j1", *line.split()]
-    result = CliRunner().invoke(cli, arguments, catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu(f"calibrate mine.csv -j1 {line}", status=status)
 
 
 def copies(gbps, last=1):

@@ -2,24 +2,20 @@
 
 import itertools
 import json
-import shlex
 
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.tools.calibrate.published import published_rows
 from accelemu.tools.calibrate.relations import RELATIONS
 from accelemu.tools.calibrate.rows import Row, predict
-from accelemu.tools.cli import cli
 from accelemu.tools.machine import load_profiles
 
 HEXAGON = "--row CAL-1 --row CAL-2 --row CAL-3 --row CAL-4 --row CAL-5"
 
 
 def calibrate(line, status=0):
-    result = CliRunner().invoke(cli, ["calibrate", "-j1", *line.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu(f"calibrate -j1 {line}", status=status)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +66,7 @@ def test_a_lost_relation_fails_although_the_errors_are_small(tmp_path):
 def test_a_rows_command_gives_its_time_and_the_picture_is_drawn(tmp_path):
     picture = tmp_path / "errors.svg"
     row = json.loads(calibrate(f"--row cal-2d --plot {picture} --json").stdout)["rows"][0]
-    run = CliRunner().invoke(cli, [*shlex.split(row["command"])[1:], "--json"])
+    run = accelemu(row["command"].removeprefix("accelemu"), "--json")
     assert json.loads(run.stdout)["device_time_us"] == row["predicted"]
     assert "hexagon: " in picture.read_text("utf-8")
 
@@ -116,7 +112,6 @@ def test_bad_usage(line, message):
 @pytest.mark.parametrize(("device", "calibrated"), [("hexagon-v79", True), ("hexagon-v73", False)])
 def test_run_says_when_its_device_is_uncalibrated(device, calibrated):
     text, found = (
-        CliRunner().invoke(cli, ["run", "noop", "--device", device, *flags]).stdout
-        for flags in ([], ["--json"])
+        accelemu("run noop --device", device, *flags).stdout for flags in ([], ["--json"])
     )
     assert ("uncalibrated" not in text) == json.loads(found)["calibrated"] == calibrated

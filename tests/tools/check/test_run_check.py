@@ -4,9 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
-
-from accelemu.tools.cli import cli
+from command_line import accelemu
 
 ROOT = Path(__file__).parents[3]
 EXAMPLE = "docs/examples/missing_pop.py"
@@ -14,8 +12,7 @@ SHAPE = "-p m=70 -p n=200 -p k=200"
 
 
 def run(line, status=0):
-    result = CliRunner().invoke(cli, ["run", *line.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    result = accelemu(f"run {line}", status=status)
     return json.loads(result.stdout) if "--json" in line else result.output
 
 

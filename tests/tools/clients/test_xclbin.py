@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.tools import BlockingMachine
-from accelemu.tools.cli import cli
 from accelemu.tools.clients.stand_ins import load_stand_ins
 from accelemu.tools.clients.xclbin import read_overlays, write_xclbin
 from accelemu.uapi.errors import InputError
@@ -25,9 +24,7 @@ def _in_a_folder_of_its_own(tmp_path, monkeypatch):
 
 
 def package(line, status=0):
-    result = CliRunner().invoke(cli, ["xclbin", *line.split()], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+    return accelemu(f"xclbin {line}", status=status)
 
 
 def test_the_vendors_container_is_read():

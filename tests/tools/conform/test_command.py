@@ -11,10 +11,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
 from accelemu.kmd.fence import Fence
-from accelemu.tools.cli import cli
 from accelemu.tools.conform.case import expect_errno
 from accelemu.tools.linux import LinuxProcess
 
@@ -22,7 +21,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
 def conform(*arguments):
-    return CliRunner().invoke(cli, ["conform", *map(str, arguments)])
+    return accelemu("conform", *arguments, status=None)
 
 
 def test_selects_by_subject_name_and_rule():

@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 
-from accelemu.tools.cli import cli
 from accelemu.tools.conform.questions import scenarios
 from accelemu.tools.conform.replay import RECORDINGS, replay_file
 
@@ -22,7 +21,7 @@ query d t -> ok points=5
 
 
 def replay(path, *options):
-    return CliRunner().invoke(cli, ["conform", "--replay", str(path), *options])
+    return accelemu("conform --replay", path, *options, status=None)
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,7 @@ def test_prints_our_answers_and_not_the_recorded_ones(tmp_path, encoding, newlin
 
 def test_reads_standard_input_and_selects_scenarios():
     text = "scenario other\nnonsense\n" + EXAMPLE.partition("\n")[2]
-    result = CliRunner().invoke(cli, ["conform", "--replay", "-", "ex*"], input=text)
+    result = accelemu("conform --replay - ex*", input=text)
     assert result.stdout == EXAMPLE.partition("\n")[2]
 
 

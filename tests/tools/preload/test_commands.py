@@ -7,11 +7,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import command_line
 import pytest
-from click.testing import CliRunner
 from real_programs import DEVICES, ROOT, SCENARIOS, accelemu, build, command, needs_linux, serve
 
-from accelemu.tools.cli import cli
 from accelemu.tools.preload import folders, library
 from accelemu.uapi.errors import InputError
 
@@ -25,8 +24,8 @@ def job(tmp_path_factory):
 
 
 def refusal(*arguments):
-    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
-    assert (result.exit_code, result.stderr.count("\n")) == (2, 1), result.output
+    result = command_line.accelemu("", *arguments, status=2)
+    assert result.stderr.count("\n") == 1, result.output
     return result.stderr
 
 
@@ -37,8 +36,7 @@ def test_the_example_runs_and_leaves_a_trace_and_nothing_else(job, tmp_path):
     )
     assert (done.returncode, done.stdout, done.stderr) == (7, "the device stored 42\n", "")
     assert list(tmp_path.iterdir()) == [trace]
-    result = CliRunner().invoke(cli, ["trace", "check", str(trace)])
-    assert result.exit_code == 0, result.output
+    command_line.accelemu("trace check", trace)
     assert all(f'"{event}"' in trace.read_text() for event in ("job_end", "process_exit"))
 
 

@@ -14,10 +14,8 @@ import threading
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
+from command_line import accelemu
 from made_trace import Made, ask, trace
-
-from accelemu.tools.cli import cli
 
 pytestmark = pytest.mark.slow
 
@@ -274,8 +272,7 @@ def test_perfetto_imports_the_export(perfetto, run):
 
 def test_perfetto_imports_a_recorded_run(perfetto, tmp_path):
     path = tmp_path / "run.pftrace"
-    result = CliRunner().invoke(cli, ["run", "overlap", "--timing-only", "--trace", str(path)])
-    assert result.exit_code == 0, result.output
+    accelemu("run overlap --timing-only --trace", path)
     query = perfetto(path)
     assert query(PROBLEMS) == []
     assert query("select count(*) from slice where dur < 0") == ["0"]

@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import trio
-from click.testing import CliRunner
+from command_line import accelemu
 from made_trace import ask, nonzero
 
 from accelemu.tools import VirtualClock, open_machine
-from accelemu.tools.cli import cli
 from accelemu.umd import CommandBuilder, JobError
 
 
@@ -65,7 +64,7 @@ def test_a_dependency_across_rings(tmp_path):
 def test_the_example_of_the_docs(tmp_path):
     script = Path(__file__).parents[3] / "docs" / "examples" / "late_frame.py"
     options = ["--device", "gpu", "--set", "queues.shared_rings=1", "--trace", tmp_path / "a"]
-    assert CliRunner().invoke(cli, ["run", *map(str, (script, *options))]).exit_code == 0
+    accelemu("run", script, *options)
     causes = ask("why", tmp_path / "a", "--client", "game")["causes_us"]
     assert list(causes)[:3] == ["order", "dependency", "running"]
 

@@ -4,19 +4,16 @@ import json
 
 import pytest
 import trio
-from click.testing import CliRunner
+from command_line import accelemu
 from made_trace import US, Made, ask
 
 from accelemu.tools import VirtualClock, open_machine
-from accelemu.tools.cli import cli
 from accelemu.tools.trace.reader import load_run
 from accelemu.umd import CommandBuilder
 
 
 def run(*arguments, status=0):
-    result = CliRunner().invoke(cli, ["run", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    return accelemu("run", *arguments, status=status).output
 
 
 def what_if(path, *params):
