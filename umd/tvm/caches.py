@@ -14,8 +14,9 @@ import attrs
 from accelemu.uapi.errors import did_you_mean
 from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.ir import scalars
-from accelemu.umd.compiler.ir.scalars import Expr, Scalar
+from accelemu.umd.compiler.ir.scalars import Binary, Expr, Scalar, Var
 from accelemu.umd.compiler.lanes import formulas
+from accelemu.umd.compiler.lanes.prover import Prover
 from accelemu.umd.compiler.target import Target
 from accelemu.umd.tvm.launches import Launch
 from accelemu.umd.tvm.nests import Array, Load, TileOp, variables
@@ -83,8 +84,11 @@ def scope_of(array: Array, target: Target) -> str:
 
 def _is_self_contained(uses: list[_Use], writes: list[_Use], fixed: set[str]) -> bool:
     """Whether a trip of those loops reads nothing that an earlier trip left."""
-    if any(variables(use.op.stage.first) & fixed for use in writes):
-        return False
+    for use in writes:
+        conditions = formulas.conjuncts(use.op.stage.predicate)
+        gaps = (each for each in conditions if variables(each) & fixed and not _is_edge(use, each))
+        if variables(use.op.stage.first) & fixed or next(gaps, None) is not None:
+            return False
     for axis, side in enumerate(uses[0].load.array.shape):
         if _cover(uses, axis, fixed):
             written = {at for use in writes for at in _offsets(use, axis, fixed)}
@@ -92,6 +96,27 @@ def _is_self_contained(uses: list[_Use], writes: list[_Use], fixed: set[str]) ->
             if any(at not in written and 0 <= at < side for at in read):
                 return False
     return True
+
+
+def _is_edge(use: _Use, condition: Expr) -> bool:
+    """Whether it leaves out only elements that are outside the buffer."""
+    prover, edges = Prover(), list[Expr]()
+    for index, side in zip(use.load.indices, use.load.array.shape, strict=True):
+        edges += [index >= 0, index < side] if isinstance(index, Scalar) else []
+    if any(_spelling(edge) == _spelling(condition) for edge in edges):
+        return True
+    for name, trips in (use.loops | dict(use.op.loops)).items():
+        prover.count(Var(name), trips)
+    related = (edge for edge in edges if variables(edge) & variables(condition))
+    with prover.assuming(formulas.both(*related)):
+        return prover.within(condition, 1, 1)
+
+
+def _spelling(condition: Expr) -> object:
+    """The same for two inequalities that differ only in the order of their terms."""
+    if isinstance(condition, Binary) and condition.op in ("<", "<="):
+        return formulas.terms(condition.a - condition.b + int(condition.op == "<"))
+    return condition
 
 
 def _offsets(use: _Use, axis: int, fixed: set[str]) -> set[int]:

@@ -134,7 +134,8 @@ def _cut_up(op: TileOp) -> Statement:
     tails = (binary("<", pieces[n], op.loops[n]) for n in cut if op.loops[n] % sizes[n])
     stage = attrs.evolve(stage, predicate=formulas.both(stage.predicate, *tails))
     result: Statement = TileOp(stage, sizes)
-    for name in sorted(cut[::-1], key=kept.__contains__):
+    cut.sort(key=lambda name: name not in kept)  # A reduction's loop goes innermost.
+    for name in reversed(cut):
         result = Loop(Var(f"{name}_piece"), -(-op.loops[name] // sizes[name]), (result,))
     return result
 

@@ -229,6 +229,9 @@ async def test_what_cannot_be_kept_is_refused_at_its_block(device, tvm):
     s.bind(i, "blockIdx.x")
     refused(s, r"i_0 is bound to blockIdx.x.*reverse_compute_at\n +with T.sblock\(\"C\"")
 
+    overlapping, *_ = module_needing("tvm", "random_schedules").random_dense(177)
+    refused(overlapping, "a block reads elements of C_local that it has not computed")
+
     s = tvm.chain(1 << 20)
     s.cache_read(s.get_sblock("product"), 0, "local.UB")
     refused(s, "UB overflow")
