@@ -7,7 +7,8 @@ import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.syscalls import Syscalls
-from accelemu.umd.matmul import Array, MatmulSpec, choose, specify
+from accelemu.umd.arrays import Array
+from accelemu.umd.matmul import MatmulSpec, choose, specify
 
 
 class Device:

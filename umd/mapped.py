@@ -12,8 +12,8 @@ import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.syscalls import Mapping, Syscalls
+from accelemu.umd.arrays import Array
 from accelemu.umd.device import Device
-from accelemu.umd.matmul import Array
 
 
 class MappedBuffer(abc.ABC):

@@ -1,30 +1,17 @@
 """What a matrix product is asked to be, checked once for every device family."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import attrs
 import numpy as np
-import numpy.typing as npt
 
-from accelemu.uapi.cmd.tiles import NUMPY_TYPES, DType
+from accelemu.uapi.cmd.tiles import NUMPY_TYPES
 from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.umd.arrays import TYPE_NAMES, Array, check_values
 
-Array: TypeAlias = npt.NDArray[Any]
-
-TYPE_NAMES = {
-    "fp32": DType.F32,
-    "fp16": DType.F16,
-    "bf16": DType.BF16,
-    "int8": DType.I8,
-    "int16": DType.I16,
-    "int32": DType.I32,
-    "q4_0": DType.Q4_0,
-    "q8_0": DType.Q8_0,
-}
 _FLOAT_OUTPUTS = ("fp32", "fp16", "bf16")
 _OUTPUTS = {"fp16": _FLOAT_OUTPUTS, "bf16": _FLOAT_OUTPUTS, "int8": ("int32", "int16", "int8")}
 _WEIGHTS = {"fp16": ("fp16", "q4_0", "q8_0"), "bf16": ("bf16",), "int8": ("int8",)}
-_LARGEST = {"fp16": 65504.0, "bf16": 3.38e38}
 
 
 @attrs.frozen
@@ -85,22 +72,3 @@ def specify(
     check_values("a", a, dtype)
     check_values("b", b, dtype)
     return MatmulSpec(a.shape[0], b.shape[1], a.shape[1], dtype, weights, out, tile)
-
-
-def check_values(name: str, array: Array, dtype: str) -> None:
-    """Refuse numbers that `dtype` would silently change into others, rounding aside."""
-    if array.dtype.kind not in "biuf" and array.dtype != NUMPY_TYPES[DType.BF16]:
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
-    if array.dtype == NUMPY_TYPES[TYPE_NAMES[dtype]] or dtype == "fp32":
-        return
-    low, high = float(array.min()), float(array.max())
-    if dtype == "int8":
-        whole = array.dtype.kind in "biu" or bool((array == np.rint(array)).all())
-        if not (whole and low >= -128 and high <= 127):
-            raise InputError(f"{name} must hold whole numbers from -128 to 127 for dtype=int8")
-    elif not -_LARGEST[dtype] <= low <= high <= _LARGEST[dtype]:
-        largest = float(np.abs(array[np.isfinite(array)].astype(np.float64)).max(initial=0))
-        if largest > _LARGEST[dtype]:
-            raise InputError(
-                f"{name} holds {largest:g}, beyond {dtype}'s limit of {_LARGEST[dtype]:g}; scale it"
-            )

@@ -14,7 +14,7 @@ import ml_dtypes
 import numpy as np
 
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 _MAX_HEADER_BYTES = 100_000_000
 _TYPES: dict[str, Any] = {"BF16": ml_dtypes.bfloat16, "BOOL": np.bool_} | {

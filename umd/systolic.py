@@ -4,8 +4,9 @@ import numpy as np
 
 from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES, Tile
+from accelemu.umd.arrays import TYPE_NAMES, Array
 from accelemu.umd.cmd.builder import CommandBuilder
-from accelemu.umd.matmul import TYPE_NAMES, Array, MatmulSpec
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.native.device import NativeDevice
 
 _MAX_ELEMENTS = 1 << 26

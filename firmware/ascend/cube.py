@@ -1,12 +1,12 @@
 """The cube: Mmad from L0A and L0B into L0C, a fractal by a fractal each cycle (ASC-15)."""
 
-from accelemu.firmware.ascend.operations import round_up
 from accelemu.firmware.ascend.work import Bench, Work, check_alignment, space_of
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.operations import bind
 from accelemu.uapi.cmd.ascend import BLOCK, FRACTAL, FRACTALS_IN_FLIGHT, MAX_ROWS, Pipe, Space
 from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, DType, Layout, Tile
+from accelemu.uapi.sizes import round_up
 
 _SUM_TYPES: dict[int, DType] = {
     DType.F16: DType.F32,

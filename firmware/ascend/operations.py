@@ -10,10 +10,7 @@ from accelemu.firmware.engines.operations import Operation, tile_region
 from accelemu.firmware.engines.region import Region
 from accelemu.uapi.cmd.ascend import BLOCK, Space
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, SPACE_SHIFT, Layout, Tile
-
-
-def round_up(size: int, unit: int) -> int:
-    return size + -size % unit
+from accelemu.uapi.sizes import round_up
 
 
 def _written_region(tile: Tile, rows: int, columns: int) -> Region:

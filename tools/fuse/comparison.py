@@ -23,6 +23,7 @@ from accelemu.tools.run.reference import compare
 from accelemu.tools.run.request import Request
 from accelemu.tools.text import progress
 from accelemu.tools.trace.graphs import GraphRun, GraphRuns
+from accelemu.umd.arrays import Array
 from accelemu.umd.fusion.hexagon.fused import Interleaved
 from accelemu.umd.fusion.hexagon.launch_wait import Prepared
 from accelemu.umd.fusion.plan import Plan
@@ -30,7 +31,6 @@ from accelemu.umd.fusion.profile import StageProfile
 from accelemu.umd.fusion.scheduler import tuner_for, uploaded
 from accelemu.umd.fusion.task import Task, check_independent, named_apart
 from accelemu.umd.fusion.tuner import BASELINES, Tuning
-from accelemu.umd.matmul import Array
 
 _TILED_APART = 2.0**-8
 """Of a result's largest element: how far it may move when a kernel's sums are cut differently."""

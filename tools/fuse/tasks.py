@@ -20,13 +20,14 @@ from accelemu.tools.workloads.matmul import parse_tile
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.umd import ops
+from accelemu.umd.arrays import TYPE_NAMES, Array
 from accelemu.umd.fusion.hexagon import kernels
 from accelemu.umd.fusion.task import Task
 from accelemu.umd.hexagon.attention_plan import AttentionSpec
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.hexagon.streaming import RmsNormKernel, RowKernel, SoftmaxKernel
 from accelemu.umd.hexagon.target import Target
-from accelemu.umd.matmul import TYPE_NAMES, Array, specify
+from accelemu.umd.matmul import specify
 from accelemu.umd.ops.call import Call
 
 Check: TypeAlias = Callable[[Array], tuple[bool, str]]

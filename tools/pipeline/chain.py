@@ -15,7 +15,7 @@ import trio
 from accelemu.tools.pipeline.stages import Stage
 from accelemu.uapi.syscalls import Syscalls
 from accelemu.umd import Buffer, Event, JobError, Stream, Timeline
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 from accelemu.umd.native.device import NativeDevice
 
 Buffers = list[tuple[Buffer, Buffer | None]]

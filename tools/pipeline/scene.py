@@ -6,7 +6,7 @@ import attrs
 import numpy as np
 
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 _CHANNELS = (1, 3, 4)
 _PAN = 251

@@ -12,7 +12,7 @@ import numpy as np
 
 from accelemu.tools.pipeline.scene import Scene
 from accelemu.umd import CommandBuilder, Copy, DType, Matmul, Tile, Vector, VectorOp
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 _LUMA = {1: (256,), 3: (77, 150, 29), 4: (77, 150, 29, 0)}
 """BT.601's weights, in 256ths."""

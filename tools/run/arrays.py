@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.files import replace_file
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 
 def load_array(name: str, path: Path) -> Array:

@@ -26,7 +26,7 @@ from accelemu.tools.run.script import line_in, load_policy
 from accelemu.tools.run.seeded import run_seeded
 from accelemu.tools.run.target import Body, describe_error, load_body
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 
 class OutOfTime(KeyboardInterrupt):

@@ -8,9 +8,9 @@ import numpy as np
 
 from accelemu.tools.run.request import Outcome
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES, TILE, DType
+from accelemu.umd.arrays import TYPE_NAMES, Array
 from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS
 from accelemu.umd.hexagon.weights import quantise
-from accelemu.umd.matmul import TYPE_NAMES, Array
 from accelemu.umd.ops.moe import Layer
 
 _EPSILON = {"float32": 2.0**-23, "float16": 2.0**-10, "bfloat16": 2.0**-7}

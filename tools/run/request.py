@@ -9,8 +9,8 @@ import numpy as np
 from accelemu.tools.machine import Machine
 from accelemu.tools.run.activity import Activity
 from accelemu.uapi.errors import InputError
+from accelemu.umd.arrays import Array
 from accelemu.umd.hexagon.device import HexagonDevice
-from accelemu.umd.matmul import Array
 
 _MAX_ARRAY_BYTES = 4 << 30
 

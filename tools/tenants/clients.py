@@ -18,7 +18,8 @@ from accelemu.tools.tenants.mix import PRIORITIES, Tenant
 from accelemu.tools.tenants.sharing import CannotShare, Group
 from accelemu.uapi.cmd.aie import CORE_ROWS
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array, MatmulSpec
+from accelemu.umd.arrays import Array
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.qaic import QaicDevice, Workload
 from accelemu.umd.qaic.matmul import SplitMatmul
 from accelemu.umd.xdna import XdnaDevice

@@ -16,7 +16,7 @@ from accelemu.tools.tenants.sharing import CannotShare, arrange
 from accelemu.uapi.clock import MS
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.trace.tenants import TenantRequest
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 
 class Checker:

@@ -7,8 +7,8 @@ from accelemu.tools.run.reference import checked, compare
 from accelemu.tools.run.request import Outcome, Request
 from accelemu.uapi.errors import InputError
 from accelemu.umd import ops
+from accelemu.umd.arrays import check_values
 from accelemu.umd.compiler import Options
-from accelemu.umd.matmul import check_values
 
 INPUTS = ("a", "b")
 OUTPUTS = ("c",)

@@ -18,9 +18,9 @@ from accelemu.tools.trace.layers import LayerProfile, layer_documents, layer_row
 from accelemu.tools.trace.lint.profile import overlapped_time
 from accelemu.uapi.clock import format_time
 from accelemu.umd import ops
+from accelemu.umd.arrays import Array
 from accelemu.umd.graph import Graph
 from accelemu.umd.hexagon.device import HexagonDevice
-from accelemu.umd.matmul import Array
 
 INPUTS, OUTPUTS = ("x",), ("y",)
 

@@ -17,7 +17,7 @@ from accelemu.tools.run.reference import compare
 from accelemu.tools.run.request import Outcome, Request, check_size
 from accelemu.uapi.clock import SEC
 from accelemu.uapi.errors import InputError, did_you_mean
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 INPUTS = ("frames",)
 OUTPUTS = ("encoded",)

@@ -7,10 +7,10 @@ from accelemu.tools.run.reference import check_rms_norm, checked
 from accelemu.tools.run.request import Outcome, Request
 from accelemu.uapi.errors import InputError
 from accelemu.umd import HexagonBuilder, ops
+from accelemu.umd.arrays import check_values
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.hexagon.streaming import RmsNormKernel
 from accelemu.umd.hexagon.target import Target
-from accelemu.umd.matmul import check_values
 
 INPUTS = ("x",)
 OUTPUTS = ("y",)

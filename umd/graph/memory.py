@@ -14,9 +14,11 @@ import numpy as np
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.host import available_memory
+from accelemu.umd.arrays import Array
 from accelemu.umd.graph.addresses import place
 from accelemu.umd.graph.runlist import Block
-from accelemu.umd.graph.tensor import Array, Kind, Storage, Tensor
+from accelemu.umd.graph.tensor import Kind, Storage, Tensor
+from accelemu.umd.mapped import MappedDevice
 from accelemu.umd.native.device import NativeDevice
 
 Progress: TypeAlias = Callable[[Collection[Any], str], Iterable[Any]]
@@ -45,7 +47,7 @@ class _HostBuffer(NamedTuple):
 class Memory:
     def __init__(self, device: Any, name: str, *, timing_only: bool) -> None:
         self._device, self._name, self._timing_only = device, name, timing_only
-        self._on_host = not hasattr(device, "buffer")
+        self._on_host = not isinstance(device, MappedDevice)
         self._arenas: list[_Arena] = []
         self._places: dict[Block, _Arena] = {}
 

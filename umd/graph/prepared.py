@@ -8,12 +8,13 @@ import numpy as np
 
 from accelemu.uapi.clock import NS, SEC
 from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.umd.arrays import Array
 from accelemu.umd.compiler import reports
 from accelemu.umd.errors import JobError
 from accelemu.umd.graph.graph import HostNode
 from accelemu.umd.graph.lowering import Lowering
 from accelemu.umd.graph.runners import Runner
-from accelemu.umd.graph.tensor import Array, Integer, Kind, Tensor
+from accelemu.umd.graph.tensor import Integer, Kind, Tensor
 from accelemu.umd.graph.tracing import HOST, Numbering, TracedRun, traced
 
 _HOST_BYTES_PER_NS = 10

@@ -15,12 +15,12 @@ import numpy as np
 import numpy.typing as npt
 
 from accelemu.uapi.errors import InputError
+from accelemu.umd.arrays import Array
 from accelemu.umd.device import Device
 from accelemu.umd.graph.runlist import Block
 
 _ALIGNMENT = 512
 
-Array: TypeAlias = npt.NDArray[Any]
 Shape: TypeAlias = int | Sequence[int]
 Source: TypeAlias = Array | Callable[[], npt.ArrayLike] | None
 """A constant's values, a function that gives them when they are uploaded, or nothing."""

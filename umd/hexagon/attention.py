@@ -11,10 +11,12 @@ import attrs
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import NO_TILE, TILE, DType, Layout, Tile, Word
+from accelemu.uapi.sizes import ceil_div, round_up
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import minimum
 from accelemu.umd.hexagon.attention_plan import AttentionLayout, AttentionPlan
-from accelemu.umd.hexagon.target import Slots, ceil_div, round_up, run_spread, spread
+from accelemu.umd.hexagon.target import Slots
+from accelemu.umd.hexagon.threads import run_spread, spread
 
 _LOWEST = -1e30
 """Finite, so that a block whose keys are all masked gives weights of 0 rather than NaN."""

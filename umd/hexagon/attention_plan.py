@@ -7,14 +7,8 @@ token t of that KV head's g-th query head.
 import attrs
 
 from accelemu.uapi.cmd.tiles import TILE, TILE_BYTES, DType, Word
-from accelemu.umd.hexagon.target import (
-    VECTOR_BYTES,
-    Arena,
-    Slots,
-    Target,
-    ceil_div,
-    round_up,
-)
+from accelemu.uapi.sizes import ceil_div, round_up
+from accelemu.umd.hexagon.target import VECTOR_BYTES, Arena, Slots, Target
 
 KEY_UNIT = 64
 _MIN_PIPELINED_BLOCKS = 3

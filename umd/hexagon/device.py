@@ -5,6 +5,7 @@ import numpy.typing as npt
 
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES
 from accelemu.uapi.errors import InputError
+from accelemu.umd.arrays import Array, check_values, stored_as
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.hexagon.attention import Operands, emit_attention
 from accelemu.umd.hexagon.attention_plan import AttentionSpec, plan_attention
@@ -12,7 +13,7 @@ from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import plan_matmul
 from accelemu.umd.hexagon.streaming import SoftmaxKernel
 from accelemu.umd.hexagon.target import Target
-from accelemu.umd.matmul import Array, MatmulSpec, check_values
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.native.device import NativeDevice
 
 
@@ -20,16 +21,11 @@ class HexagonDevice(NativeDevice):
     MATMUL_TYPES = ("fp16", "int8")
 
     async def softmax(self, x: npt.ArrayLike) -> Array:
-        """Softmax along the last axis, in float32."""
-        x = np.asarray(x)
-        if x.ndim == 0 or x.size == 0:
-            raise InputError(f"x must have an axis and elements, not shape {x.shape}")
-        check_values("x", x, "fp32")
+        x = stored_as("x", np.asarray(x), "fp32")
         cb, n = HexagonBuilder(), x.shape[-1]
         m = x.size // n
         SoftmaxKernel(Target.of(self.figures), m, n, cb.arg(1), cb.arg(0)).emit(cb)
-        inputs = [x.astype(np.float32, copy=False)]
-        return await self.compute(cb, f"softmax {m}x{n}", x.shape, np.float32, inputs)
+        return await self.compute(cb, f"softmax {m}x{n}", x.shape, np.float32, [x])
 
     async def attention(
         self,
@@ -38,11 +34,6 @@ class HexagonDevice(NativeDevice):
         v: npt.ArrayLike,
         mask: npt.ArrayLike | None = None,
     ) -> Array:
-        """`softmax(q @ k.T / sqrt(d) + mask) @ v` for each head, in FP16, with a float32 result.
-
-        `q` is [head, query, d]; `k` and `v` are [KV head, key, d], and each KV head serves a run
-        of heads. `mask` is [query, key]: numbers to add, or booleans that are True to attend.
-        """
         q, k, v = np.asarray(q), np.asarray(k), np.asarray(v)
         spec = _specify_attention(q, k, v, None if mask is None else np.shape(mask))
         plan = plan_attention(spec, Target.of(self.figures))
@@ -51,7 +42,7 @@ class HexagonDevice(NativeDevice):
         if mask is not None:
             inputs.append(_pack_mask(np.asarray(mask), spec.group, plan.bc))
         cb = HexagonBuilder()
-        emit_attention(cb, plan, Operands(*map(cb.arg, range(5))))
+        emit_attention(cb, plan, Operands(cb.arg(0), cb.arg(1), cb.arg(2), cb.arg(3), cb.arg(4)))
         out = await self.compute(cb, str(plan), inputs[0].shape, np.float32, inputs)
         return out.swapaxes(1, 2).reshape(q.shape)
 

@@ -6,12 +6,13 @@ import attrs
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NO_TILE, TILE, TILE_BYTES, DType, Layout, Tile, Word
+from accelemu.uapi.sizes import ceil_div
+from accelemu.umd.arrays import TYPE_NAMES
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import minimum
 from accelemu.umd.hexagon.matmul_plan import MatmulPlan
-from accelemu.umd.hexagon.target import ceil_div, run_spread, spread
+from accelemu.umd.hexagon.threads import run_spread, spread
 from accelemu.umd.hexagon.weights import PACKED_TILE_BYTES
-from accelemu.umd.matmul import TYPE_NAMES
 
 _UNSIGNED_OFFSET = 128
 """Integer HMX takes unsigned activations (TILE-3). A bias for each column takes this out again."""

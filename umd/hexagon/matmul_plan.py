@@ -12,9 +12,11 @@ import numpy as np
 
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NUMPY_TYPES, TILE, TILE_BYTES, DType, Word
 from accelemu.uapi.errors import InputError
-from accelemu.umd.hexagon.target import Arena, Slots, Target, ceil_div, round_up
+from accelemu.uapi.sizes import ceil_div, round_up
+from accelemu.umd.arrays import TYPE_NAMES, Array
+from accelemu.umd.hexagon.target import Arena, Slots, Target
 from accelemu.umd.hexagon.weights import PACKED_TILE_BYTES, pack_weights
-from accelemu.umd.matmul import TYPE_NAMES, Array, MatmulSpec
+from accelemu.umd.matmul import MatmulSpec
 
 HVX_MAX_ROWS = 4
 _SPLIT_DEPTH = 4096

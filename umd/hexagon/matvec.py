@@ -7,10 +7,12 @@ what it has left, so a few chunks end as soon as dozens would, and are far quick
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, TILE, TILE_BYTES, DType, Layout, Tile, Word
+from accelemu.uapi.sizes import ceil_div
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import maximum, minimum
 from accelemu.umd.hexagon.matmul_plan import MatmulPlan
-from accelemu.umd.hexagon.target import Arena, ceil_div, spread
+from accelemu.umd.hexagon.target import Arena
+from accelemu.umd.hexagon.threads import spread
 from accelemu.umd.hexagon.weights import PACKED_TILE_BYTES
 
 _CHUNK_BYTES = 256 << 10

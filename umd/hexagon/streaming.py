@@ -4,9 +4,11 @@ from typing import ClassVar
 
 from accelemu.uapi.cmd.packets import Copy, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import DType, Layout, Tile, Word
+from accelemu.uapi.sizes import ceil_div
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.cmd.values import minimum
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, Arena, Target, ceil_div, spread
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT, Arena, Target
+from accelemu.umd.hexagon.threads import spread
 
 _LONGEST_TRANSFER = 8 << 20
 """Well within a descriptor's 24 bits (DMAQ-3)."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES, TILE, DType
 from accelemu.uapi.structs import Bytes
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 PACKED_TILE_BYTES = {DType.F16: 2048, DType.I8: 1024, DType.Q4_0: 576, DType.Q8_0: 1088}
 """One tile's worth of weights in DDR."""

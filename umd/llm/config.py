@@ -11,7 +11,7 @@ import attrs
 import numpy as np
 
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 ARCHITECTURES = ("llama", "mistral", "qwen3")
 EMBEDDING, HEAD, FINAL_NORM = "model.embed_tokens.weight", "lm_head.weight", "model.norm.weight"

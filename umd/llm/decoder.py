@@ -11,12 +11,12 @@ import numpy as np
 from accelemu.uapi.cmd.tiles import TILE
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.host import available_memory
+from accelemu.umd.arrays import Array
 from accelemu.umd.device import Device
 from accelemu.umd.graph import Graph, Tensor
 from accelemu.umd.llm.checkpoint import Checkpoint
 from accelemu.umd.llm.config import EMBEDDING, HEAD, in_layer
 from accelemu.umd.llm.weights import stacked
-from accelemu.umd.matmul import Array
 from accelemu.umd.native.device import NativeDevice
 from accelemu.umd.ops.linear import FORMATS, Packing
 

@@ -10,16 +10,16 @@ from typing import Any
 import attrs
 import numpy as np
 
+from accelemu.uapi.sizes import ceil_div
 from accelemu.umd import ops
+from accelemu.umd.arrays import Array
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.hexagon import library
 from accelemu.umd.graph import Graph, Tensor
 from accelemu.umd.hexagon.attention_plan import AttentionSpec
-from accelemu.umd.hexagon.target import ceil_div
 from accelemu.umd.llm import kernels
 from accelemu.umd.llm.config import EMBEDDING, FINAL_NORM, in_layer
 from accelemu.umd.llm.decoder import OUTPUT, Decoder
-from accelemu.umd.matmul import Array
 from accelemu.umd.ops.linear import library_of, linear
 
 _TILES_AT_ONCE = 16

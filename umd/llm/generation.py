@@ -6,10 +6,10 @@ from typing import Any
 
 import attrs
 
+from accelemu.umd.arrays import Array
 from accelemu.umd.graph import PreparedGraph
 from accelemu.umd.llm.decoder import Decoder
 from accelemu.umd.llm.forward import Forward
-from accelemu.umd.matmul import Array
 
 PREFILL, DECODE = "prefill", "decode"
 

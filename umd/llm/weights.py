@@ -11,8 +11,8 @@ import numpy as np
 from accelemu.uapi.cmd.tiles import TILE
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.extras import require
+from accelemu.umd.arrays import TYPE_NAMES, Array
 from accelemu.umd.hexagon.weights import quantise
-from accelemu.umd.matmul import TYPE_NAMES, Array
 from accelemu.umd.ops.linear import Blocks
 from accelemu.umd.safetensors import StoredArray
 

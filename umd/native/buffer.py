@@ -9,8 +9,8 @@ from accelemu.uapi.errors import InputError
 from accelemu.uapi.probe import user_line
 from accelemu.uapi.structs import abi
 from accelemu.uapi.syscalls import Mapping
+from accelemu.umd.arrays import Array
 from accelemu.umd.mapped import MappedBuffer
-from accelemu.umd.matmul import Array
 
 if TYPE_CHECKING:
     from accelemu.umd.native.device import NativeDevice

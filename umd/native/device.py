@@ -17,9 +17,9 @@ import trio
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi, ffi, request_struct
 from accelemu.uapi.syscalls import PAGE_SIZE, Syscalls, drm_ioctl
+from accelemu.umd.arrays import Array
 from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.mapped import MappedDevice, checked_shape
-from accelemu.umd.matmul import Array
 from accelemu.umd.native.addresses import AddressAllocator
 from accelemu.umd.native.buffer import Buffer
 from accelemu.umd.native.stream import Stream

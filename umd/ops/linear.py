@@ -11,13 +11,13 @@ import attrs
 import numpy as np
 
 from accelemu.uapi.cmd.tiles import TILE
+from accelemu.umd.arrays import TYPE_NAMES, Array
 from accelemu.umd.compiler import tl
 from accelemu.umd.compiler.backends import backend_for
 from accelemu.umd.compiler.backends.hexagon import HexagonBackend, library
 from accelemu.umd.device import Device
 from accelemu.umd.hexagon.target import Target
 from accelemu.umd.hexagon.weights import PACKED_TILE_BYTES, pack_tiles
-from accelemu.umd.matmul import TYPE_NAMES, Array
 from accelemu.umd.ops.call import Call, Operand, expect
 from accelemu.umd.ops.products import matmul
 

@@ -4,8 +4,9 @@ import numpy as np
 
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES
 from accelemu.uapi.errors import InputError
+from accelemu.umd.arrays import TYPE_NAMES, Array, stored_as
 from accelemu.umd.device import Device
-from accelemu.umd.matmul import TYPE_NAMES, Array, MatmulSpec, check_values
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.ops import flash_attention, products, rows
 
 
@@ -19,22 +20,14 @@ async def matmul(device: Device, spec: MatmulSpec, a: Array, b: Array) -> Array:
 
 
 async def softmax(device: Device, x: Array) -> Array:
-    y: Array = await rows.softmax(_stored("x", x, "fp32")).run(device)
+    y: Array = await rows.softmax(stored_as("x", x, "fp32")).run(device)
     return y
 
 
 async def attention(device: Device, q: Array, k: Array, v: Array, mask: Array | None) -> Array:
-    q, k, v = (_stored(name, each, "fp16") for name, each in zip("qkv", (q, k, v), strict=True))
+    q, k, v = (stored_as(name, each, "fp16") for name, each in zip("qkv", (q, k, v), strict=True))
     if mask is not None:
-        mask = _stored("mask", np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, "fp32")
+        mask = stored_as("mask", np.where(mask, 0, -np.inf) if mask.dtype == bool else mask, "fp32")
     call = flash_attention.attention(q, k, v, mask, dtype=np.float32)
     o: Array = await call.run(device, **device.attention_tiles(*k.shape[1:]))
     return o
-
-
-def _stored(name: str, array: Array, dtype: str) -> Array:
-    if array.ndim == 0 or array.size == 0:
-        raise InputError(f"{name} must have an axis and elements, not shape {array.shape}")
-    check_values(name, array, dtype)
-    with np.errstate(over="ignore"):  # Masks often spell minus infinity as a huge number.
-        return array.astype(NUMPY_TYPES[TYPE_NAMES[dtype]], copy=False)

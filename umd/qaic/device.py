@@ -6,10 +6,11 @@ import numpy.typing as npt
 
 from accelemu.uapi import InputError, Syscalls, abi
 from accelemu.uapi.clock import MS, SEC
+from accelemu.umd.arrays import Array
 from accelemu.umd.cmd.builder import CommandBuilder
 from accelemu.umd.device import Device
 from accelemu.umd.hexagon.target import Target
-from accelemu.umd.matmul import Array, MatmulSpec
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.qaic.card import Card, CardError
 from accelemu.umd.qaic.image import Program
 from accelemu.umd.qaic.matmul import SplitMatmul

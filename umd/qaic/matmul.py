@@ -11,12 +11,14 @@ import numpy as np
 
 from accelemu.uapi import InputError
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, TILE
+from accelemu.uapi.sizes import ceil_div, round_up
 from accelemu.uapi.structs import Bytes
+from accelemu.umd.arrays import Array
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import plan_matmul
-from accelemu.umd.hexagon.target import Target, ceil_div, round_up
-from accelemu.umd.matmul import Array, MatmulSpec
+from accelemu.umd.hexagon.target import Target
+from accelemu.umd.matmul import MatmulSpec
 from accelemu.umd.qaic.image import CONSTANTS, DATA, Program
 from accelemu.umd.qaic.workload import CardLayout, as_bytes
 

@@ -17,10 +17,10 @@ import trio
 
 from accelemu.uapi import InputError, abi
 from accelemu.uapi.qaic import FROM_DEVICE, TO_DEVICE, SemaphoreOp
+from accelemu.uapi.sizes import round_up
 from accelemu.uapi.structs import Bytes
 from accelemu.uapi.syscalls import PAGE_SIZE
 from accelemu.umd.errors import JobError
-from accelemu.umd.hexagon.target import round_up
 from accelemu.umd.qaic.card import Card, CardError, HostBuffer, Slice
 from accelemu.umd.qaic.image import CONSTANTS, DATA, Program, build_image
 

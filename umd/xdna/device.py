@@ -16,8 +16,9 @@ from accelemu.uapi.cmd.aie import CORE_ROWS
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Struct, abi
 from accelemu.uapi.syscalls import Syscalls
+from accelemu.umd.arrays import Array
 from accelemu.umd.mapped import MappedDevice, checked_shape
-from accelemu.umd.matmul import Array, MatmulSpec, specify
+from accelemu.umd.matmul import MatmulSpec, specify
 from accelemu.umd.xdna.context import Context
 from accelemu.umd.xdna.dataflow import Program, Target
 from accelemu.umd.xdna.matmul import compile_matmul

@@ -17,7 +17,7 @@ import numpy as np
 from accelemu.uapi.cmd.aie import CORE_ROWS, FIRST_CORE_ROW, QUEUE_DEPTH, Place
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NUMPY_TYPES
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 from accelemu.umd.xdna.dataflow import Core, DoesNotFit, Graph, Program, Target, compile_graph
 from accelemu.umd.xdna.dataflow.data import DTYPES, sizes
 from accelemu.umd.xdna.dataflow.resources import ALIGNMENT

@@ -12,6 +12,8 @@ import numpy as np
 
 from accelemu.uapi.cmd.tiles import NUMPY_TYPES, TILE
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.sizes import ceil_div, round_up
+from accelemu.umd.arrays import Array
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.fusion.task import Address, Task, Tiling
 from accelemu.umd.hexagon.attention import Operands, emit_attention
@@ -19,8 +21,8 @@ from accelemu.umd.hexagon.attention_plan import AttentionPlan, AttentionSpec, pl
 from accelemu.umd.hexagon.matmul import emit_matmul
 from accelemu.umd.hexagon.matmul_plan import MatmulPlan, plan_matmul
 from accelemu.umd.hexagon.streaming import CopyKernel, RowKernel
-from accelemu.umd.hexagon.target import Target, ceil_div, round_up
-from accelemu.umd.matmul import Array, MatmulSpec
+from accelemu.umd.hexagon.target import Target
+from accelemu.umd.matmul import MatmulSpec
 
 _VTCM_SHARES = (1, 3 / 4, 5 / 8, 1 / 2, 3 / 8, 1 / 4)
 _STEP_BYTES = (0, 128 << 10, 512 << 10, 1 << 20)

@@ -14,6 +14,7 @@ import attrs
 
 from accelemu.uapi.clock import NS
 from accelemu.uapi.cmd.tiles import VTCM
+from accelemu.uapi.sizes import round_up
 from accelemu.uapi.trace.engine import EngineOp
 from accelemu.umd.fusion.hexagon.assembler import Assembler
 from accelemu.umd.fusion.hexagon.forecast import Entry, Forecast
@@ -25,7 +26,7 @@ from accelemu.umd.fusion.task import Task
 from accelemu.umd.graph import schedule as passes
 from accelemu.umd.graph.schedule import Block, Op, Schedule
 from accelemu.umd.graph.tracing import Numbering, traced
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, round_up
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT
 from accelemu.umd.native.device import NativeDevice
 from accelemu.umd.native.stream import Event
 

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import attrs
 
+from accelemu.uapi.sizes import round_up
 from accelemu.umd.fusion.hexagon.stages import DMA, Action, Kind
 from accelemu.umd.fusion.hexagon.timing import Piece, Timed, TimedStage
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, round_up
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT
 
 
 @attrs.define(eq=False)

@@ -7,6 +7,7 @@ from typing import Any
 
 from accelemu.uapi.clock import US
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.sizes import round_up
 from accelemu.umd.fusion.hexagon.fused import interleave, on_one_thread
 from accelemu.umd.fusion.hexagon.launch_wait import Layout, prepare
 from accelemu.umd.fusion.hexagon.stages import DMA, Action, stages_of
@@ -15,7 +16,7 @@ from accelemu.umd.fusion.plan import Plan, Separate
 from accelemu.umd.fusion.profile import StageProfile
 from accelemu.umd.fusion.task import Task, Tiling
 from accelemu.umd.fusion.tuner import Point, Tuner, descend
-from accelemu.umd.hexagon.target import REGION_ALIGNMENT, round_up
+from accelemu.umd.hexagon.target import REGION_ALIGNMENT
 
 _STARTS = 4
 _QUANTA_US = (12, 5, 30)

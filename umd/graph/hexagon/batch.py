@@ -16,7 +16,7 @@ from accelemu.umd.graph.runlist import Block
 from accelemu.umd.graph.schedule import Action, Op, Schedule, Step
 from accelemu.umd.graph.spill import Transfer
 from accelemu.umd.graph.tracing import Numbering
-from accelemu.umd.hexagon.target import on_thread
+from accelemu.umd.hexagon.threads import on_thread
 
 
 class Address(NamedTuple):

@@ -13,14 +13,17 @@ from numpy.lib.stride_tricks import as_strided
 
 from accelemu.uapi.cmd.packets import Copy, Matmul, Vector, VectorOp
 from accelemu.uapi.cmd.tiles import ITEM_BYTES, NO_TILE, TILE, DType, Layout, Tile, Word
+from accelemu.uapi.sizes import ceil_div, round_up
+from accelemu.umd.arrays import Array
 from accelemu.umd.cmd.hexagon import HexagonBuilder
 from accelemu.umd.compiler.frontend.values import as_dtype
 from accelemu.umd.graph.graph import KernelNode
 from accelemu.umd.graph.hexagon.batch import Address, Call
 from accelemu.umd.graph.runlist import Block, Op
-from accelemu.umd.graph.tensor import Array, Kind, Tensor, new_tensor
+from accelemu.umd.graph.tensor import Kind, Tensor, new_tensor
 from accelemu.umd.hexagon.matmul_plan import HVX_MAX_ROWS
-from accelemu.umd.hexagon.target import VECTOR_BYTES, ceil_div, round_up, run_spread
+from accelemu.umd.hexagon.target import VECTOR_BYTES
+from accelemu.umd.hexagon.threads import run_spread
 from accelemu.umd.ops.products import matmul_kernel
 from accelemu.umd.ops.strided import Planes
 

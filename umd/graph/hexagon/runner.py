@@ -9,6 +9,7 @@ from typing import Any
 import attrs
 
 from accelemu.uapi.errors import InputError
+from accelemu.uapi.sizes import round_up
 from accelemu.uapi.structs import abi
 from accelemu.umd.cmd.values import maximum, minimum
 from accelemu.umd.compiler.backends import backend_for
@@ -25,7 +26,6 @@ from accelemu.umd.graph.runners import StreamRunner
 from accelemu.umd.graph.schedule import Op, Schedule, schedule
 from accelemu.umd.graph.tensor import Integer, Tensor
 from accelemu.umd.graph.tracing import HOST, Numbering, TracedRun
-from accelemu.umd.hexagon.target import round_up
 
 _BATCH_OPS = 1024
 """As in llama.cpp (HOST-2). A rival waits for VTCM until a batch ends."""

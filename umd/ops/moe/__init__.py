@@ -10,7 +10,7 @@ import contextlib
 import numpy as np
 
 from accelemu.uapi.cmd.tiles import Layout
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 from accelemu.umd.native.device import NativeDevice
 from accelemu.umd.ops.moe.plan import Layer, Stage, plan_tasks
 from accelemu.umd.ops.moe.workers import Operands, build_workers

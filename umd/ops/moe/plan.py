@@ -13,7 +13,7 @@ import numpy as np
 
 from accelemu.uapi.cmd.ascend import FRACTAL
 from accelemu.uapi.errors import InputError
-from accelemu.umd.matmul import Array
+from accelemu.umd.arrays import Array
 
 CUBE_ROWS, CUBE_COLUMNS = 128, 256
 VECTOR_ROWS = FRACTAL

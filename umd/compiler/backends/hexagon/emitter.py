@@ -20,7 +20,7 @@ from accelemu.umd.compiler.errors import CompileError
 from accelemu.umd.compiler.ir import walk
 from accelemu.umd.compiler.ir.nodes import REDUCTIONS, VECTOR_OPS, Block, Function, Op, Ref
 from accelemu.umd.compiler.ir.scalars import Var
-from accelemu.umd.hexagon.target import spread
+from accelemu.umd.hexagon.threads import spread
 
 if TYPE_CHECKING:
     from accelemu.umd.compiler.backends.hexagon import HexagonBackend
