@@ -10,7 +10,7 @@ import safetensors.numpy
 from command_line import accelemu
 from tiny_models import END, LLAMA, QWEN3, random_weights, write_folder, write_gguf
 
-from accelemu.tools.run.llm_reference import Reference
+from accelemu.tools.llm.reference import Reference
 from accelemu.uapi.errors import InputError
 from accelemu.umd.llm import decoder
 from accelemu.umd.llm.checkpoint import open_checkpoint

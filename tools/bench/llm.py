@@ -7,8 +7,8 @@ import trio
 
 from accelemu.firmware.sim import VirtualClock
 from accelemu.tools.bench.harness import Result, Skipped, benchmark, cpu_seconds, peak_mib
+from accelemu.tools.llm.reference import Reference
 from accelemu.tools.machine import open_machine
-from accelemu.tools.run.llm_reference import Reference
 from accelemu.uapi.errors import InputError
 from accelemu.umd.llm.checkpoint import Checkpoint, open_checkpoint
 from accelemu.umd.llm.decoder import Decoder

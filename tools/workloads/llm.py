@@ -43,8 +43,8 @@ async def run(
     batch: int = 512,
 ) -> Outcome:
     # `run --help` loads every workload, and these bring in the compiler.
-    from accelemu.tools.run import llm_report
-    from accelemu.tools.run.llm_check import check_logits
+    from accelemu.tools.llm import report
+    from accelemu.tools.llm.check import check_logits
     from accelemu.tools.trace.layers import LayerProfile
     from accelemu.umd.llm.checkpoint import open_checkpoint
     from accelemu.umd.llm.decoder import Decoder
@@ -82,14 +82,14 @@ async def run(
                 chosen.append(int(logits.argmax()))
                 writer.write(chosen[-1])
         phases = [
-            llm_report.Phase(name, count, time, profile.layers(name, by="op"))
+            report.Phase(name, count, time, profile.layers(name, by="op"))
             for name, count, time in (
                 (PREFILL, len(given), middle - start),
                 (DECODE, len(chosen) - 1, clock.now - middle),
             )
         ]
 
-    details = llm_report.as_document(decoder, phases) | {
+    details = report.as_document(decoder, phases) | {
         "prompt_ids": None if timing_only else given,
         "token_ids": None if timing_only else chosen,
         "text": writer.text,
@@ -98,8 +98,8 @@ async def run(
     verified, note = (
         (None, "") if timing_only else check_logits(decoder, given, chosen, outputs["logits"])
     )
-    text = llm_report.as_text(decoder, phases, remark)
-    return Outcome(verified, outputs, details, note, lambda _: text, llm_report.as_rows(phases))
+    text = report.as_text(decoder, phases, remark)
+    return Outcome(verified, outputs, details, note, lambda _: text, report.as_rows(phases))
 
 
 def _read_prompt(

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
-from accelemu.tools.run.llm_reference import Reference, Weights
+from accelemu.tools.llm.reference import Reference, Weights
+from accelemu.umd.arrays import Array
 from accelemu.umd.llm.config import HEAD
 from accelemu.umd.llm.decoder import OUTPUT, Decoder
-from accelemu.umd.matmul import Array
 
 _BATCH = 512
 _TOLERANCE = 0.02

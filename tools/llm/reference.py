@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from accelemu.umd.arrays import Array
 from accelemu.umd.llm.config import Config
-from accelemu.umd.matmul import Array
 
 Weights = Callable[[str], Iterable[Array]]
 """Gives a tensor, by its name in a Hugging Face checkpoint, in one or more runs of rows."""
