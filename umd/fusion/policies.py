@@ -60,6 +60,14 @@ class NarrowFirst(FusionPolicy):
         return task.useful_threads - task.remaining / (task.remaining + MS)
 
 
+class Frugal(NarrowFirst):
+    """A stage that waits for DDR gets a thread less than it could use, which then never waits."""
+
+    def quota(self, task: TaskState, threads: int, tasks: int) -> int:
+        useful = super().quota(task, threads, tasks)
+        return useful - (useful < threads)
+
+
 class ShortestFirst(FusionPolicy):
     """For the latency of short tasks."""
 
@@ -90,6 +98,7 @@ class EvenShares(FeedEngines):
 
 POLICIES: Mapping[str, type[FusionPolicy]] = {
     "narrow": NarrowFirst,
+    "frugal": Frugal,
     "longest": FusionPolicy,
     "shortest": ShortestFirst,
     "feed": FeedEngines,

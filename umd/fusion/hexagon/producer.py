@@ -241,6 +241,7 @@ class Producer:
         subtask.taken = stop = min(first + max(round(wanted), 1), units)
         if stop == units:
             subtask.pieces.popleft()
+            subtask.taken = 0
         part = (stop - first) / units
         self.forecast.run(Piece((), piece.time * part, piece.traffic * part, 0), thread)
         cut = (piece.cut, first, stop) if part < 1 else None
@@ -258,5 +259,6 @@ class Producer:
             if subtask.pieces:
                 piece = subtask.pieces[0]
                 room = max(room, piece.left)
-                divisible += piece.time * (1 - subtask.taken / piece.cut.units) if piece.cut else 0
+                if piece.cut and subtask.ring is None:
+                    divisible += piece.time * (1 - subtask.taken / piece.cut.units)
         return room + divisible / max(lead.threads if lead else 0, 1)

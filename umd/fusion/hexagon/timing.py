@@ -63,7 +63,7 @@ class Piece(NamedTuple):
     left: float
     """From its start to the end of its subtask, alone."""
     cut: Cut | None = None
-    """If it is a whole subtask, which threads may share."""
+    """If it can be taken a slice at a time."""
 
 
 @attrs.frozen(eq=False)
@@ -144,10 +144,12 @@ class _Timer:
             return [Piece(actions, sum(times), sum(traffic), 0, cut)]
         pieces: list[Piece] = []
         runs = deque(self._runs(actions))
+        pinned = len(runs) < len(actions)  # Its ring keeps it on one thread, and so in order.
         for action in actions:
             new = self._piece(action)._replace(left=runs[-1].end - runs[0].start if runs else 0)
             if action.kind == Kind.RUN:
                 runs.popleft()
+                new = new._replace(cut=cut_of([action]) if pinned else None)
             if pieces and _joins(last := pieces[-1], new):
                 joined = [*last.actions, action]
                 pieces[-1] = last._replace(actions=joined, time=last.time + new.time)
@@ -172,7 +174,7 @@ class _Timer:
 def _joins(last: Piece, new: Piece) -> bool:
     runs = last.actions[0].kind == new.actions[0].kind == Kind.RUN
     short = last.time < _GRAIN or new.time < _GRAIN / 4
-    return runs and short and not (last.traffic or new.traffic)
+    return runs and short and not (last.traffic or new.traffic or last.cut or new.cut)
 
 
 def _useful(subtasks: Sequence[Sequence[Piece]], span: float) -> int:
@@ -189,11 +191,14 @@ def _profile(stages: Sequence[TimedStage], core: Core, alone: Recording) -> Stag
     pieces = [piece for stage in stages for subtask in stage.subtasks for piece in subtask]
     runs = [piece for piece in pieces if piece.actions[0].kind == Kind.RUN]
     profile = measured(alone, {"hmx": 1, "hvx": core.threads})
+    through = sum(piece.traffic for piece in runs)
+    evicted = through - sum(span.ddr_bytes for span in profile.spans if span.resource == "hvx")
+    doubtful = min(evicted, core.free_stores)  # Stores in flight together may evict this much less.
     demand = {
         **profile.demand,
         "hvx": sum(piece.time for piece in runs) / core.threads,
-        "cache": sum(piece.traffic for piece in runs) / core.cache_rate,
-        DDR: sum(piece.traffic for piece in pieces) / core.ddr_rate,
+        "cache": (through - doubtful) / core.cache_rate,
+        DDR: (sum(piece.traffic for piece in pieces) - doubtful) / core.ddr_rate,
     }
     return attrs.evolve(profile, demand=demand)
 
