@@ -11,7 +11,7 @@ import click
 
 from accelemu.firmware.profile import Value, builtin_profiles
 from accelemu.tools.cli import completers
-from accelemu.tools.cli.options import json_option, seed_option, set_option
+from accelemu.tools.cli.options import devices_option, json_option, seed_option, set_option
 from accelemu.tools.cli.output import echo_json
 from accelemu.tools.conform import report
 from accelemu.tools.conform.case import Case, select_cases
@@ -28,14 +28,7 @@ _DRM_MAJORS = (226, 261)
 
 @click.command("conform")
 @click.argument("patterns", nargs=-1, metavar="[PATTERN]...")
-@click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    metavar="NAME|FILE.toml",
-    shell_complete=completers.devices,
-    help="A profile to test; repeat for several.  [default: every built-in one]",
-)
+@devices_option("A profile to test; repeat for several.  [default: every built-in one]")
 @click.option(
     "--node",
     "nodes",

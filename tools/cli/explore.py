@@ -41,7 +41,14 @@ class _Tally:
 
 @click.command("explore")
 @click.argument("target", metavar="SCRIPT.py|WORKLOAD", shell_complete=completers.targets)
-@click.option("--seeds", type=click.IntRange(1), default=100, show_default=True, metavar="N")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many to run.",
+)
 @click.option("--faults", "with_faults", is_flag=True, help="Inject faults as well.")
 @click.option(
     "--kinds",

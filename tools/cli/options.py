@@ -10,13 +10,20 @@ from accelemu.firmware.profile import DEFAULT_DEVICE, Value, parse_value
 from accelemu.tools.cli import completers
 from accelemu.uapi.errors import InputError
 
-device_option = click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    metavar="NAME|FILE.toml",
-    shell_complete=completers.devices,
-    help=f"A profile to boot; repeat for several devices.  [default: {DEFAULT_DEVICE}]",
+
+def devices_option(help_: str, metavar: str = "NAME|FILE.toml") -> Callable[[Any], Any]:
+    return click.option(
+        "--device",
+        "devices",
+        multiple=True,
+        metavar=metavar,
+        shell_complete=completers.devices,
+        help=help_,
+    )
+
+
+device_option = devices_option(
+    f"A profile to boot; repeat for several devices.  [default: {DEFAULT_DEVICE}]"
 )
 set_option = click.option(
     "--set",

@@ -38,13 +38,9 @@ _MAX_ROWS = 60
 @options.pairs_option(
     "--set", "figures", "KEY=VALUES", "A figure of the profile.", completers.figures
 )
-@click.option(
-    "--device",
-    "devices",
-    multiple=True,
-    metavar="NAME|FILE.toml,...",
-    shell_complete=completers.devices,
-    help=f"Profiles to compare; repeat it for several devices.  [default: {DEFAULT_DEVICE}]",
+@options.devices_option(
+    f"Profiles to compare; repeat it for several devices.  [default: {DEFAULT_DEVICE}]",
+    "NAME|FILE.toml,...",
 )
 @click.option(
     "--policy",
@@ -63,7 +59,13 @@ _MAX_ROWS = 60
 @click.option("--csv", "-o", type=_FILE, metavar="FILE", help="Save the results.")
 @click.option("--plot", type=_FILE, metavar="FILE.png|svg", help="Draw them.")
 @click.option("--x", metavar="KEY", help="The axis to draw along.  [default: the longest]")
-@click.option("--y", metavar="COLUMN", default="device_time_us", show_default=True)
+@click.option(
+    "--y",
+    metavar="COLUMN",
+    default="device_time_us",
+    show_default=True,
+    help="The figure to show and draw.",
+)
 @click.option("--from", "saved", type=_FILE, metavar="FILE.csv", help="Show saved results instead.")
 @click.option(
     "--time-limit",

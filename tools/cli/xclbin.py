@@ -34,7 +34,7 @@ from accelemu.umd.xdna import Program, compile_matmul
 @options.parameters_option("For matmul: m, k, n, dtype, out, tile and columns.")
 @click.option(
     "-o",
-    "output",
+    "--output",
     type=click.Path(path_type=Path),
     metavar="FILE.xclbin",
     help="The control code goes beside it, in FILE.bin.  [default: the source's name]",
@@ -45,6 +45,7 @@ from accelemu.umd.xdna import Program, compile_matmul
     show_default=True,
     metavar="NAME|FILE.toml",
     shell_complete=completers.devices,
+    help="The XDNA profile to compile for.",
 )
 @options.set_option
 @options.json_option
