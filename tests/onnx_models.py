@@ -43,7 +43,8 @@ class Builder:
     def model(self, *outputs):
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "model", self.inputs, results, self.weights)
-        opsets = [helper.make_opsetid("", self.opset)]
+        domains = {node.domain: 1 for node in self.nodes} | {"": self.opset}
+        opsets = [helper.make_opsetid(*pair) for pair in domains.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def dense(self, x, before, after):

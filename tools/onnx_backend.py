@@ -79,8 +79,9 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
-        known = {k: options[k] for k in ("precision", "host_fallback", "check") if k in options}
-        return PreparedModel(_loaded(model, options), device, **{"precision": "fp32"} | known)
+        known: dict[str, Any] = {"precision": "fp32", "host_fallback": False, "check": False}
+        known |= {key: value for key, value in options.items() if key in known}
+        return PreparedModel(_loaded(model, options), device, **known)
 
     @classmethod
     def run_model(

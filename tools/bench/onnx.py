@@ -46,7 +46,7 @@ def onnx_minilm() -> Iterator[Result]:
     except InputError as error:
         raise Skipped(str(error)) from None
     ours, inputs = trio.run(_emulate, model, clock=VirtualClock())
-    memory, size = peak_mib(), sum(each.nbytes for each in model.weights.values()) / 2**20
+    memory, size = peak_mib(), model.weight_bytes / 2**20
     options = runtime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     session = runtime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -60,7 +60,7 @@ class ModelRun:
     async def _run(
         self,
         request: Request,
-        precision: str = "fp16",
+        precision: str = "",
         fallback: str = "none",
         compare: bool = False,
         tolerance: float | None = None,
@@ -83,7 +83,7 @@ class ModelRun:
             keep_layers=compare,
             progress=progress,
         )
-        random = None if request.inputs else request.random
+        precision, random = session.precision, None if request.inputs else request.random
         async with session:
             with LayerProfile.attached(request.machine) as profile:
                 outputs = await session.run(request.inputs, sizes=self._sizes, random=random)
@@ -162,7 +162,7 @@ def _overflows(outputs: Mapping[str, Array], precision: str) -> list[str]:
 
 
 def _usual_tolerance(model: Model, precision: str) -> float:
-    if any("QuantizeLinear" in node.op_type or "QLinear" in node.op_type for node in model.nodes):
+    if model.quantised:
         return _QUANTISED_TOLERANCE
     held = {each.dtype.name for each in model.inputs.values()}
     held |= {array.dtype.name for array in model.weights.values()}

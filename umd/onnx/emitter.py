@@ -1,9 +1,4 @@
-"""Turns values into the nodes of a graph, over the op library.
-
-A value's place is a strided view of a tensor, and an op writes its result in the order in which
-its operands already lie. So a network of convolutions stays channels-last from end to end, and
-attention's heads are never transposed. A copy is made only where an op cannot follow the strides.
-"""
+"""Turns values into the nodes of a graph: for each group, and each kind, a call of the library."""
 
 import functools
 import math
@@ -17,31 +12,26 @@ import numpy as np
 from accelemu.uapi.cmd.tiles import TILE
 from accelemu.umd import ops
 from accelemu.umd.device import Device
-from accelemu.umd.graph import Graph, Tensor
+from accelemu.umd.graph import Tensor
 from accelemu.umd.graph.tensor import Kind
 from accelemu.umd.hexagon.device import HexagonDevice
 from accelemu.umd.onnx import protos, reference
 from accelemu.umd.onnx.fusion import Fusion, Group, seen_through
 from accelemu.umd.onnx.model import Model
+from accelemu.umd.onnx.places import Places
 from accelemu.umd.onnx.types import (
     FLOAT16,
     FLOAT32,
     FLOATS,
     Array,
     DType,
-    Shape,
-    compact,
     storage,
     stored,
 )
 from accelemu.umd.onnx.values import VIEWS, Label, Value
 from accelemu.umd.ops.batched_attention import batched_attention
 from accelemu.umd.ops.folds import fold
-from accelemu.umd.ops.pointwise import write
-from accelemu.umd.ops.products import matmul_kernel
 from accelemu.umd.ops.strided import Planes, Strided
-
-_SMALL = 512
 
 
 @attrs.frozen
@@ -52,7 +42,7 @@ class _Fill:
         return self.number
 
 
-class Emitter:
+class Emitter(Places):
     def __init__(
         self,
         model: Model,
@@ -61,15 +51,14 @@ class Emitter:
         precision: DType,
         timing_only: bool,
     ) -> None:
-        self.graph = Graph(model.name)
-        self.places: dict[Value, Strided] = {}
+        # Reading gigabytes of weights would take longer than a run that is only timed.
+        inspects = not timing_only or model.weight_bytes < 1 << 31
+        fusion = Fusion(results.values(), precision, inspects)
+        super().__init__(model.name, results.values(), fusion)
         self.labels: dict[Value, Label] = {}
-        """The layer that wrote each value that has a place, but for inputs and constants."""
-        self._fusion, self._opsets = Fusion(results.values(), precision), model.opsets
-        self._timing_only = timing_only
+        """The layer that wrote each value that has a place, but for constants."""
+        self._opsets, self._timing_only = model.opsets, timing_only
         self._stages_products = isinstance(device, HexagonDevice)
-        self._results = set(results.values())
-        self._copies: dict[tuple[Value, DType], Strided] = {}
         self._parts: dict[Value, list[Tensor]] = {}
         titles = self._titles()
         for value in self._fusion.order:
@@ -103,86 +92,6 @@ class Emitter:
             return view or Strided.dense(self._copy(source, self._held(value)).base, value.shape)
         emit: Callable[[Value], Strided] = getattr(self, f"_{value.kind}")
         return emit(value)
-
-    # Operands and results.
-
-    def _held(self, value: Value) -> DType:
-        return storage(self._fusion.held_as(value))
-
-    def _add(self, call: ops.Call, out: Tensor | None = None) -> Tensor:
-        return self.graph.add(
-            call, name=self._label.name, op=self._label.op, out=out, **_tiles(call)
-        )
-
-    def _new(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Strided:
-        order = range(len(shape)) if order is None else order
-        tensor = self.graph.empty([shape[axis] for axis in order], dtype, name=self._label.name)
-        return Strided.of(tensor).transpose(np.argsort(order).tolist())
-
-    def _write(self, target: Strided, function: Any, *views: Strided) -> Strided:
-        self._add(write(target, function, *views), target.base)
-        return target
-
-    def _copy(self, view: Strided, dtype: DType | None = None) -> Strided:
-        return self._write(self._new(view.shape, dtype or view.dtype), None, view)
-
-    def _place(self, value: Value) -> Strided:
-        if value not in self.places:
-            self.places[value] = self._upload(
-                compact(value.array), storage(value.dtype)
-            ).broadcast_to(value.shape)
-        return self.places[value]
-
-    def _upload(self, array: Array, dtype: DType) -> Strided:
-        return Strided.of(
-            self.graph.constant(array, dtype=dtype, name=f"a constant of {self._label.name}")
-        )
-
-    def _dense(self, value: Value, dtype: DType | None = None) -> Strided:
-        """With no gaps, in the order of its axes. A copy is shared by all who need one."""
-        key = value, dtype or (storage(value.dtype) if value.known else self.places[value].dtype)
-        if key not in self._copies:
-            if value.known:
-                self._copies[key] = self._upload(value.array, key[1])
-            else:
-                place = self.places[value]
-                ready = place.contiguous and place.dtype == key[1]
-                self._copies[key] = place if ready else self._copy(place, key[1])
-        return self._copies[key]
-
-    def _matrices(self, value: Value, dtype: DType | None = None) -> Strided:
-        place = None if value.known else self.places[value]
-        return (
-            place
-            if place and place.plain and dtype in (None, place.dtype)
-            else self._dense(value, dtype)
-        )
-
-    def _tensor(self, view: Strided) -> Tensor:
-        view = view if view.contiguous else self._copy(view)
-        tensor: Tensor = view.base.reshape(-1)[view.offset : view.offset + math.prod(view.shape)]
-        return tensor.reshape(view.shape)
-
-    def _order(self, result: Value, sources: Sequence[Value]) -> list[int] | None:
-        """That of the first operand that has all the result's axes in memory."""
-        for source in () if result in self._results else sources:
-            place = None if source.known else self.places[source]
-            if (
-                place
-                and len(place.shape) == result.ndim
-                and all(
-                    step or side == 1
-                    for side, step in zip(
-                        result.shape, place.broadcast_to(place.shape).strides, strict=True
-                    )
-                )
-            ):
-                return place.order
-        return None
-
-    def _run(self, call: ops.Call, value: Value) -> Strided:
-        """A kernel converts what it stores, so any op can give any type."""
-        return Strided.dense(self._add(attrs.evolve(call, dtype=self._held(value))), value.shape)
 
     # One for each kind of value.
 
@@ -268,10 +177,8 @@ class Emitter:
     ) -> Strided:
         x, *weights = map(self._place, value.inputs)
         target = self._new(value.shape, dtype or self._held(value))
-        self._add(
-            fold(target, value.details[0], x, next(iter(weights), None), function, extras),
-            target.base,
-        )
+        call = fold(target, value.details[0], x, weights[0] if weights else None, function, extras)
+        self._add(call, target.base)
         return target
 
     def _attention(self, value: Value) -> Strided:
@@ -310,13 +217,11 @@ class Emitter:
             places = list(range(len(order)))[-len(axes) :]
         sides = [x.shape[axis] for axis in order]
         order = [axis for axis in range(value.ndim) if axis not in order] + order
-        rows = self._tensor(x.transpose(order)).reshape(
-            math.prod(sides[: places[0]]), -1, math.prod(sides[places[-1] + 1 :])
-        )
-        result = self._run(ops.reduce(kind, rows, 1), value).base
-        return Strided.dense(result, [value.shape[a] for a in order]).transpose(
-            np.argsort(order).tolist()
-        )
+        outer, inner = math.prod(sides[: places[0]]), math.prod(sides[places[-1] + 1 :])
+        rows = self._tensor(x.transpose(order)).reshape(outer, -1, inner)
+        tensor = self._run(ops.reduce(kind, rows, 1), value).base
+        result = Strided.dense(tensor, [value.shape[axis] for axis in order])
+        return result.transpose(np.argsort(order).tolist())
 
     def _concat(self, value: Value) -> Strided:
         (axis,), start = value.details, 0
@@ -330,9 +235,8 @@ class Emitter:
         (x, fill), (corner, dense) = value.inputs, value.details
         if x.shape == value.shape:
             return self._dense(x, self._held(value))
-        target = self._new(
-            value.shape, self._held(value), None if dense else self._order(value, [x])
-        )
+        order = None if dense else self._order(value, [x])
+        target = self._new(value.shape, self._held(value), order)
         if fill.number is None:
             self._write(target, None, self._place(fill))
         else:
@@ -359,15 +263,6 @@ class Emitter:
 
     def _part(self, value: Value) -> Strided:
         return Strided.of(self._parts[value.inputs[0]][value.details[0]])
-
-
-def _tiles(call: ops.Call) -> dict[str, int]:
-    """Sizes for an op that is too small for the search to gain anything but compile time."""
-    if any(math.prod(each.shape) > _SMALL for each in (call, *call.inputs) if each is not None):
-        return {}
-    if call.kernel is matmul_kernel:
-        return {"BM": TILE, "BN": TILE, "BK": TILE}
-    return {"BM": TILE, "BN": _SMALL if "planes" in call.constants else TILE}
 
 
 def _on_host(

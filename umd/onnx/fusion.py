@@ -47,14 +47,15 @@ class Group:
 
 
 class Fusion:
-    def __init__(self, results: Collection[Value], precision: DType) -> None:
+    def __init__(self, results: Collection[Value], precision: DType, inspects: bool) -> None:
+        """`inspects` is whether to look for weights that the narrower type cannot hold."""
         self.order = list(ordered(results))
         self.groups: dict[Value, Group] = {}
         """By their last step."""
         self.inner: set[Value] = set()
         """The values that never reach memory."""
         self.users: Mapping[Value, list[Value]] = defaultdict(list)
-        self._results, self._precision = set(results), precision
+        self._results, self._precision, self._inspects = set(results), precision, inspects
         self._narrow: set[Value] = set()
         self._products: dict[Value, DType] = {}
         for value in self.order:
@@ -80,7 +81,7 @@ class Fusion:
         return self._precision if value in self._narrow else value.dtype
 
     def operand_type(self, product: Value) -> DType:
-        """A product whose weights are too large for the narrower type stays in float32."""
+        """A product whose weights the narrower type cannot hold stays in float32."""
         if product not in self._products:
             dtype = product.inputs[0].dtype
             if dtype == FLOAT32 and all(map(self._fits, product.inputs[:3])):
@@ -89,10 +90,11 @@ class Fusion:
         return self._products[product]
 
     def _fits(self, value: Value) -> bool:
-        if not value.known or self._precision != np.float16:
+        if not (value.known and self._inspects) or self._precision != np.float16:
             return True
         array = compact(value.array)
-        return not max(array.max(), -array.min()) > np.finfo(np.float16).max
+        largest, limits = float(max(array.max(), -array.min())), np.finfo(np.float16)
+        return not (largest > float(limits.max) or 0 < largest < float(limits.smallest_normal))
 
     def _takes_narrow(self, user: Value, value: Value) -> bool:
         if user.kind in ("matmul", "attention"):

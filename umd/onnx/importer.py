@@ -7,33 +7,28 @@ branch depends on numbers that the device has yet to compute; the next begins wi
 import math
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Mapping, MutableMapping, Sequence
-from typing import Any
 
 import attrs
 import numpy as np
-import onnx
-from onnx import NodeProto, helper, numpy_helper
+from onnx import NodeProto
 
 from accelemu.uapi.errors import InputError
-from accelemu.umd.onnx import feeds, protos, reference, values
+from accelemu.umd.onnx import feeds, protos, reference, schemas, values
 from accelemu.umd.onnx.lowering import EXPANDED, SHAPE_ONLY
 from accelemu.umd.onnx.model import Model
 from accelemu.umd.onnx.node import LOWERINGS, Node, Refusal
 from accelemu.umd.onnx.recognise import recognise
 from accelemu.umd.onnx.room import check_room
 from accelemu.umd.onnx.tensors import read_tensor
-from accelemu.umd.onnx.types import DEVICE_TYPES, Array, DType, Shape, describe, from_onnx, overflow
+from accelemu.umd.onnx.types import DEVICE_TYPES, Array, describe, overflow
 from accelemu.umd.onnx.values import Label, Value
 
 Scope = MutableMapping[str, Value]
-Types = dict[str, onnx.TypeProto]
 
 CLAIMED = frozenset({*LOWERINGS, *EXPANDED, "If"})
 _SELF_FOLDING = SHAPE_ONLY | {"DequantizeLinear", "Expand", "Identity", "If", "Transpose"}
 """Their lowerings make constants that take less memory than the evaluator's would."""
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
-_SHAPE_DATA = 64
-"""The most elements of a constant that shape inference is shown."""
 _EXAMPLES = 3
 
 
@@ -133,7 +128,7 @@ class Importer:
                 self._on_host(node, scope)
             else:
                 self._refused[f"{op} {refusal}".strip()].append(name)
-                for output, form in _forms(self._infer(node, scope)).items():
+                for output, form in schemas.infer(node, self.model.opsets, scope).items():
                     scope[output] = Value("refused", (), *form, label=Label(name, op))
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             given = ", ".join(describe(scope[n].dtype, scope[n].shape) for n in node.input if n)
@@ -141,11 +136,11 @@ class Importer:
 
     def _lower(self, node: NodeProto, scope: Scope, label: Label) -> None:
         op, read = protos.op_name(node), [scope[name] for name in protos.reads(node)]
-        types = self._infer(node, scope)
+        forms = schemas.infer(node, self.model.opsets, scope)
         constant = all(each.known for each in read) and not op.startswith(_RANDOM)
         self._stage.folded += constant or op in SHAPE_ONLY
-        if constant and op not in _SELF_FOLDING and self._schema(node):
-            for name, (shape, dtype) in _forms(types).items():
+        if constant and op not in _SELF_FOLDING and schemas.schema_of(node, self.model.opsets):
+            for name, (shape, dtype) in forms.items():
                 check_room(f"'{name}'", math.prod(shape) * dtype.itemsize)
             arrays = {name: scope[name].array for name in protos.reads(node)}
             results = reference.evaluate(node, self.model.opsets, arrays)
@@ -190,28 +185,7 @@ class Importer:
             scope[name] = recognise(value, label.name)
 
     def _expand(self, node: NodeProto, scope: Scope, label: Label) -> None:
-        schema, opset = self._schema(node), self.model.opsets[""]
-        if schema is None:
-            raise Refusal
-        versions = (
-            *schema.function_opset_versions,
-            *schema.context_dependent_function_opset_versions,
-        )
-        version = max((each for each in versions if each <= opset), default=None)
-        if version is None:
-            raise Refusal(f"in opset {opset}")
-        if version in schema.function_opset_versions:
-            text = schema.get_function_with_opset_version(version)
-        else:
-            types = [_type_of(scope[n]) if n else onnx.TypeProto() for n in node.input]
-            text = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), [each.SerializeToString() for each in types]
-            )
-        if not text:
-            raise Refusal("with these attributes")
-        defaults = [a.default_value for a in schema.attributes.values() if a.default_value.name]
-        body = protos.instantiate(onnx.FunctionProto.FromString(text), node, "\0", defaults)
-        inner = self._inside(body, scope, {}, label)
+        inner = self._inside(schemas.body(node, self.model.opsets, scope), scope, {}, label)
         scope.update({name: inner[name] for name in node.output if name})
 
     def _branch(self, node: NodeProto, scope: Scope, label: Label) -> None:
@@ -241,12 +215,12 @@ class Importer:
 
     def _on_host(self, node: NodeProto, scope: Scope) -> None:
         names, outputs = protos.reads(node), list(filter(None, node.output))
-        if self._schema(node) is None:
+        if schemas.schema_of(node, self.model.opsets) is None:
             raise InputError(
                 f"{self.model.name}: node '{protos.node_name(node)}': neither the device nor the "
                 f"host can run {protos.op_name(node)}, which is not one of ONNX's own ops"
             )
-        forms = _forms(self._infer(node, scope))
+        forms = schemas.infer(node, self.model.opsets, scope)
         if len(forms) < len(outputs):  # Only running it will tell its shapes.
             arrays = {name: self._resolve(scope[name]) for name in names}
             results = reference.evaluate(node, self.model.opsets, arrays)
@@ -278,53 +252,6 @@ class Importer:
         if name in self.unknown or self.arrays[name].min() >= 0:
             stage.unsigned.add(name)
         return name in stage.unsigned
-
-    def _schema(self, node: NodeProto) -> Any:
-        """None for an op that is not ONNX's own."""
-        try:
-            return onnx.defs.get_schema(node.op_type, self.model.opsets[node.domain], node.domain)
-        except (KeyError, TypeError, onnx.defs.SchemaError):
-            return None
-
-    def _infer(self, node: NodeProto, scope: Scope) -> Types:
-        """ONNX's own check of a node's attributes, types and shapes; and its outputs' types."""
-        schema = self._schema(node)
-        if schema is None or any(protos.subgraphs(node)):
-            return {}
-        read = {name: scope[name] for name in node.input if name}
-        data = {
-            name: numpy_helper.from_array(value.array, name)
-            for name, value in read.items()
-            if value.known and value.size <= _SHAPE_DATA
-        }
-        opsets = [helper.make_opsetid(*pair) for pair in self.model.opsets.items()]
-        types = {name: _type_of(value) for name, value in read.items()}
-        try:
-            return onnx.shape_inference.infer_node_outputs(schema, node, types, data, None, opsets)
-        except (
-            onnx.checker.ValidationError,
-            onnx.shape_inference.InferenceError,
-            RuntimeError,
-        ) as error:
-            raise ValueError(
-                str(error).rpartition("Error] ")[2].strip().partition("\n")[0]
-            ) from None
-
-
-def _type_of(value: Value) -> onnx.TypeProto:
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-
-
-def _forms(types: Types) -> dict[str, tuple[Shape, DType]]:
-    """The shapes and types of the outputs for which both are known."""
-    tensors = {name: each.tensor_type for name, each in types.items() if name}
-    return {
-        name: (tuple(side.dim_value for side in tensor.shape.dim), from_onnx(tensor.elem_type))
-        for name, tensor in tensors.items()
-        if tensor.elem_type
-        and tensor.HasField("shape")
-        and all(s.HasField("dim_value") for s in tensor.shape.dim)
-    }
 
 
 def check_supported(model: Model) -> None:

@@ -23,6 +23,7 @@ from accelemu.umd.onnx.types import Array, DType, describe, from_onnx
 OPSETS = range(7, min(29, onnx.defs.onnx_opset_version()) + 1)
 """Before 7, ops did not broadcast as numpy does. After 29, they may have changed their meaning."""
 _USUAL_FILES = ("onnx/model.onnx", "model.onnx")
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear")
 _MAX_CALLS = 32
 _MAX_NODES = 1_000_000
 
@@ -47,6 +48,15 @@ class Model:
     weights: Mapping[str, Array]
     nodes: tuple[NodeProto, ...]
     opsets: Mapping[str, int]
+
+    @property
+    def quantised(self) -> bool:
+        """Whether it rounds its activations to integers."""
+        return any(node.op_type.startswith(_QUANTISING) for node in self.nodes)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(array.nbytes for array in self.weights.values())
 
 
 def load(source: str | os.PathLike[str] | ModelProto) -> Model:
@@ -168,7 +178,7 @@ def _input(info: onnx.ValueInfoProto) -> Input:
     shape = tuple(
         each.dim_value
         if each.HasField("dim_value") and each.dim_value >= 0
-        else each.dim_param or "?"
+        else str(each.dim_param) or "?"
         for each in tensor.shape.dim
     )
     return Input(from_onnx(tensor.elem_type), shape if tensor.HasField("shape") else None)

@@ -36,8 +36,9 @@ class Session:
 
     model: Model
     device: Device
-    precision: str = attrs.field(default="fp16", kw_only=True)
-    """What the operands of float32 products are rounded to."""
+    precision: str = attrs.field(default="", kw_only=True)
+    """What the operands of float32 products are rounded to. By default fp16, but not in a
+    quantised model, where that would tip values to other levels."""
     host_fallback: bool = attrs.field(default=False, kw_only=True)
     timing_only: bool = attrs.field(default=False, kw_only=True)
     keep_layers: bool = attrs.field(default=False, kw_only=True)
@@ -51,6 +52,7 @@ class Session:
     _layers: dict[str, tuple[Array, Label]] = attrs.field(factory=dict, init=False)
 
     def __attrs_post_init__(self) -> None:
+        self.precision = self.precision or ("fp32" if self.model.quantised else "fp16")
         if self.precision not in PRECISIONS:
             hint = did_you_mean(self.precision, PRECISIONS)
             raise InputError(f"there is no precision '{self.precision}'; {hint}")
@@ -146,6 +148,8 @@ class Session:
         if position < len(self._compiled) and self._compiled[position].stage.suits(arrays, unknown):
             return self._compiled[position]
         await self._forget(position)
+        if not (position or self.timing_only):  # Even in 16 bits, before any of them is read.
+            check_room(self.model.name, self.model.weight_bytes // 2)
         stage = Importer(self.model, arrays, unknown, self.host_fallback).stage(start, constants)
         if stage.awaited and stage.awaited.kind == "input":
             (name,) = stage.awaited.details

@@ -98,6 +98,40 @@ async def test_a_qdq_model_is_multiplied_in_integers(virtual_clock, dtype, devic
     assert_close(outputs, onnxruntime(model, inputs), 1e-5)
 
 
+def older_forms(b, x):
+    scales = np.float32([1, 1, 2, 1.5])
+    return [
+        b.Softmax(x),
+        b.Clip(x, min=-0.5),
+        b.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=3.0),
+        b.BatchNormalization(x, *abs(b.normal(4, 2))),
+        *(
+            (b.Resize if b.opset == 10 else b.Upsample)(x, scales, mode=m)
+            for m in ("nearest", "linear")
+        ),
+        b.ConvTranspose(x, b.normal(2, 3, 4, 4), strides=[2, 2], pads=[1] * 4),
+    ]
+
+
+def microsofts(b, x):
+    return [
+        *(getattr(b, op)(x, domain="com.microsoft") for op in ("Gelu", "FastGelu", "QuickGelu")),
+        b.BiasGelu(x, b.normal(4), domain="com.microsoft"),
+        b.SimplifiedLayerNormalization(x, b.normal(4), axis=-1, epsilon=1e-3),
+    ]
+
+
+@SLOW
+@pytest.mark.parametrize(
+    ("opset", "build"), [(9, older_forms), (10, older_forms), (17, microsofts)]
+)
+async def test_ops_that_onnxs_own_cases_leave_out(virtual_clock, opset, build):
+    b, inputs = Builder(opset), {"x": normal(1, 2, 3, 4)}
+    model = b.model(*build(b, b.input("x", [1, 2, 3, 4])))
+    outputs, _ = await emulate(model, inputs, precision="fp32")
+    assert_close(outputs, onnxruntime(model, inputs), 1e-5)
+
+
 async def test_a_curve_that_is_only_like_gelu_is_left_as_it_is(virtual_clock):
     b = Builder()
     x = b.input("x", [40])

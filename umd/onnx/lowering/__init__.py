@@ -13,7 +13,7 @@ from accelemu.umd.onnx.lowering import (  # noqa: F401
 
 EXPANDED = frozenset({
     "Attention", "Celu", "DynamicQuantizeLinear", "GeGLU",
-    "MeanVarianceNormalization", "Mish", "RotaryEmbedding", "Shrink", "SwiGLU", "Swish",
+    "MeanVarianceNormalization", "Mish", "RotaryEmbedding", "SwiGLU", "Swish",
     "ThresholdedRelu",
 })  # fmt: skip
 """Ops that run as the function by which ONNX defines them."""

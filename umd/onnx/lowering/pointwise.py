@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 from accelemu.umd.onnx import values
 from accelemu.umd.onnx.node import Node, Refusal, lowers
@@ -22,7 +23,7 @@ def _exp(x: Value) -> Value:
     return apply("exp", x)
 
 
-def sigmoid(x: Value) -> Value:
+def _sigmoid(x: Value) -> Value:
     return 1 / (_exp(-x) + 1)
 
 
@@ -67,7 +68,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
 }
 """Those that can leave an integer type's range, and then wrap."""
 
-_BOUNDED: dict[str, Callable[..., Value]] = {
+_BOUNDED: dict[str, Any] = {
     "Identity": lambda x: x,
     "Max": lambda *xs: functools.reduce(operator.or_, xs),
     "Min": lambda *xs: functools.reduce(operator.and_, xs),
@@ -77,7 +78,6 @@ _BOUNDED: dict[str, Callable[..., Value]] = {
     "Reciprocal": lambda x: 1 / x,
     "Sign": lambda x: where(x > 0, 1, where(x < 0, -1, x)),
     "IsNaN": lambda x: apply("ne", x, x),
-    "Sigmoid": sigmoid,
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Softplus": lambda x: apply("max", x, 0) + apply("log", _exp(-apply("abs", x)) + 1),
     "Softsign": lambda x: x / (apply("abs", x) + 1),
@@ -87,7 +87,6 @@ _BOUNDED: dict[str, Callable[..., Value]] = {
     "CastLike": lambda x, like: cast(x, like.dtype),
     "com.microsoft.Gelu": lambda x: apply("gelu", x),
     "com.microsoft.BiasGelu": lambda x, bias: apply("gelu", x + bias),
-    "com.microsoft.FastGelu": lambda x, bias=0: apply("gelu_tanh", x + bias),
 }
 
 
@@ -98,7 +97,8 @@ def step(node: Node) -> Value:
 
 @lowers(*_BOUNDED)
 def bounded(node: Node) -> Value:
-    return _BOUNDED[node.op](*node.given)
+    result: Value = _BOUNDED[node.op](*node.given)
+    return result
 
 
 @lowers(*_FORMULAS)
@@ -117,6 +117,11 @@ def mod(node: Node) -> Value:
 @lowers("Cast")
 def cast_to(node: Node) -> Value:
     return cast(node[0], from_onnx(node.get("to")))
+
+
+@lowers("Sigmoid")
+def sigmoid(node: Node) -> Value:
+    return _sigmoid(node[0])
 
 
 @lowers("Clip")
@@ -149,15 +154,26 @@ def hard_sigmoid(node: Node) -> Value:
     return _hard_sigmoid(node[0], node.get("alpha", 0.2), node.get("beta", 0.5))
 
 
+@lowers("Shrink")
+def shrink(node: Node) -> Value:
+    x, bias, limit = convert(node[0], FLOAT32), node.get("bias", 0.0), node.get("lambd", 0.5)
+    return convert(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), node[0].dtype)
+
+
 @lowers("Gelu")
 def gelu(node: Node) -> Value:
     exact = node.refuse_unless("approximate", "none", "tanh") == "none"
     return apply("gelu" if exact else "gelu_tanh", node[0])
 
 
+@lowers("com.microsoft.FastGelu")
+def fast_gelu(node: Node) -> Value:
+    return apply("gelu_tanh", node[0] + (node.optional(1) or 0))
+
+
 @lowers("com.microsoft.QuickGelu")
 def quick_gelu(node: Node) -> Value:
-    return node[0] * sigmoid(node[0] * node.get("alpha", 1.702))
+    return node[0] * _sigmoid(node[0] * node.get("alpha", 1.702))
 
 
 @lowers("IsInf")

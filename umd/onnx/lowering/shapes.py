@@ -134,14 +134,15 @@ def pad(node: Node) -> Value:
     x, given = node[0], node.numbers("pads", 1)
     pads, axes = [(0, 0)] * x.ndim, node.numbers("", 3, range(x.ndim))
     for axis, before, after in zip(axes, given[: len(axes)], given[len(axes) :], strict=True):
-        axis = axis_in(x.ndim, axis)
-        x = narrow(x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
-        pads[axis] = max(before, 0), max(after, 0)
+        pads[axis_in(x.ndim, axis)] = before, after
     mode = node.refuse_unless("mode", "constant", "reflect", "edge", "wrap")
-    if mode == "constant":
-        return values.pad(x, pads, node.optional(2) or node.get("value", 0))
-    for axis, margins in enumerate(pads):
-        if any(margins):
+    added = [(max(before, 0), max(after, 0)) for before, after in pads]
+    if mode == "constant":  # Its padding may itself be cut from the other end.
+        x = values.pad(x, added, node.optional(2) or node.get("value", 0))
+    for axis, (before, after) in enumerate(pads):
+        x = narrow(x, axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
+    for axis, margins in enumerate(added):
+        if any(margins) and mode != "constant":
             check_room("a constant", (x.shape[axis] + sum(margins)) * 8)
             x = take(x, constant(np.pad(np.arange(x.shape[axis]), margins, mode)), axis)
     return x
