@@ -108,6 +108,7 @@ def test_a_token_moves_each_formats_bytes_and_timing_only_takes_the_same_time():
     assert document(line)["total_time_us"] == found["total_time_us"]
 
 
+@pytest.mark.slow
 def test_a_prompt_may_go_in_batches_and_a_head_of_64_goes_to_hmx():
     config = QWEN3 | {"head_dim": 64, "num_attention_heads": 2, "max_position_embeddings": 300}
     line = "-p model=model -p prompt_tokens=257 -p batch=128 -p tokens=1"
