@@ -63,6 +63,7 @@ def test_a_lost_relation_fails_although_the_errors_are_small(tmp_path):
     assert not all(each["kept"] for each in found["relations"])
 
 
+@pytest.mark.slow
 def test_a_rows_command_gives_its_time_and_the_picture_is_drawn(tmp_path):
     picture = tmp_path / "errors.svg"
     row = json.loads(calibrate(f"--row cal-2d --plot {picture} --json").stdout)["rows"][0]

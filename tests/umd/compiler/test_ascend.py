@@ -233,3 +233,16 @@ async def test_a_large_matmul_keeps_the_cube_busy(device, recorder):
     elapsed = await time_of(recorder, matmul, device, a, b, await device.buffer((4096, 4096), "f4"))
     busy = sum(end - start for start, end, op in recorder.ops("aic") if "cube" in op.engine)
     assert busy / 24 / elapsed >= 0.7
+
+
+@pytest.mark.accelemu(A2, overrides={"aicore.count": 2, "l2.bytes": 384 << 10})
+async def test_bands_of_tiles_read_less_from_hbm(machine, device, rng):
+    """The right operand is larger than the L2, so row by row HBM supplies it four times."""
+    a, b = (rng.integers(-2, 3, shape).astype(np.float16) for shape in ((128, 256), (256, 1024)))
+    l2, missed = machine.hardware[0].core.l2, []
+    for disable in ([], ["swizzle"]):
+        before, c = l2.missed_bytes, np.zeros((128, 1024), np.float32)
+        await matmul.run(device, a, b, c, None, 32, 256, 128, options=Options(disable=disable))
+        missed.append(l2.missed_bytes - before)
+        assert (c == a.astype(np.float32) @ b).all()
+    assert missed[0] < 0.5 * missed[1]
