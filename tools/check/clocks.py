@@ -11,13 +11,22 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-Clock: TypeAlias = npt.NDArray[np.int64]
-"""For each slot, the latest count that is in the past. Only an agent's own clock ever changes."""
+Clock: TypeAlias = npt.NDArray[np.uint32]
+"""For each slot, the latest count that is in the past. Only an agent's own clock ever changes.
+
+Every lock and flag copies one, so its size in the CPU's cache is much of what checking costs.
+"""
 
 HOST = 0
 """The slot of the host."""
 
 _FIRST_WIDTH = 16
+_WORN_OUT = 1 << 31
+"""A slot with this count is not used again, so that no count overflows."""
+
+
+def zeros(width: int) -> Clock:
+    return np.zeros(width, np.uint32)
 
 
 def join(a: Clock, b: Clock) -> Clock:
@@ -48,11 +57,12 @@ class Slots:
                 return slot, self._free.pop(slot)
         self._used += 1
         if self._used > self.width:
-            self.width *= 2
+            self.width += max(_FIRST_WIDTH, self.width // 8)
         return self._used - 1, 0
 
     def give_back(self, agent: "Agent") -> None:
-        self._free[agent.slot] = agent.count
+        if agent.count < _WORN_OUT:
+            self._free[agent.slot] = agent.count
 
 
 class Agent:
@@ -79,7 +89,8 @@ class Agent:
 
     def release(self) -> Clock:
         stamp = self.clock.copy()
-        stamp[self.slot] = self.count
+        if self.seen[self.slot] != self.count:
+            stamp[self.slot] = self.count
         return stamp
 
     def acquire(self, stamp: Clock) -> None:
@@ -91,7 +102,7 @@ class Agent:
         np.maximum(clock, stamp, out=clock)
 
     def _widen(self) -> None:
-        clock = np.zeros(self._slots.width, np.int64)
+        clock = zeros(self._slots.width)
         clock[: len(self.clock)] = self.clock
         self.clock = clock
         self.seen = clock.data

@@ -8,13 +8,12 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any
 
-import numpy as np
 import numpy.typing as npt
 
 from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import Simulator
 from accelemu.tools.check.buffers import Buffers
-from accelemu.tools.check.clocks import HOST, Agent, Clock, Point, Slots, has_seen, join
+from accelemu.tools.check.clocks import HOST, Agent, Clock, Point, Slots, has_seen, join, zeros
 from accelemu.tools.check.job import JobChecker, JobRecord
 from accelemu.tools.check.memories import BufferState
 from accelemu.tools.check.misuse import Unmapped
@@ -40,7 +39,7 @@ class Checker:
         self.order = itertools.count(1)
         self.unmapped: dict[Hashable, list[Unmapped]] = {}
         """By queue, the latest mappings that its jobs have lost."""
-        self._host = Agent("host", self.slots, HOST, 0, np.zeros(1, np.int64))
+        self._host = Agent("host", self.slots, HOST, 0, zeros(1))
         self._now: Clock | None = None
         self.ended = self.now()
         """Follows every job that has ended."""

@@ -1,5 +1,6 @@
 """The probe of one running job: its agents, and each of their accesses."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +17,7 @@ from accelemu.tools.check.caches import CacheState
 from accelemu.tools.check.clocks import Agent, Clock, Point, join
 from accelemu.tools.check.memories import BufferState, ScratchpadState
 from accelemu.tools.check.regions import end_of, normal
-from accelemu.tools.check.shadow import Event, Site, Touch
+from accelemu.tools.check.shadow import Cell, Event, Site, Touch
 from accelemu.tools.text import printable
 from accelemu.uapi.cmd.packets import Call
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT
@@ -67,6 +68,11 @@ _Bounds = Mapping[ScratchpadState, tuple[dict[Region, str], Region | None]]
 """The allotments of each scratchpad that has any, and which of them confines commands."""
 
 
+_Known = tuple[dict[Region, tuple[ScratchpadState, Cell]], ...]
+"""The scratchpad cells of one memory's reads and writes, by regions as commands spell them."""
+_MOST_KNOWN = 1 << 14
+
+
 class _Ticket(NamedTuple):
     site: Site
     stamp: Clock
@@ -86,6 +92,7 @@ class JobChecker:
         self._start = point.resolve()
         self._agents: dict[str, Agent] = {}
         self._spaces: dict[tuple[Memory, int], ScratchpadState] = {}
+        self._known: dict[Memory, _Known] = defaultdict(lambda: ({}, {}))
         self._bounds: _Bounds = {}
         self._caches: dict[BufferState, CacheState] = {}
         self._dirty_lines: dict[BufferState, npt.NDArray[Any]] = {}
@@ -141,8 +148,7 @@ class JobChecker:
         actor = self._agents.get(agent) or self._add_agent(agent)
         site = _new(Site, (next(self._checker.order), self.record, agent, at or user_line(), ""))
         event = _new(Event, (actor.slot, actor.step(), agent, what, site))
-        for region in regions:
-            self._touch(actor, event, memory, region, write, cached, self._bounds, None)
+        self._touch(actor, event, memory, regions, write, cached, self._bounds, None)
 
     def copy(self, agent: str, target: Bytes, source: Bytes) -> None:
         actor = self._agents.get(agent) or self._add_agent(agent)
@@ -158,7 +164,7 @@ class JobChecker:
         write, memory, site = stored is not None, thread.memory, self._site(thread)
         event = Event(agent.slot, agent.step(), agent.name, "store" if write else "load", site)
         misuse.check_scalar(self._reporter, region, site)
-        self._touch(agent, event, memory, region, write, False, self._bounds, None)
+        self._touch(agent, event, memory, (region,), write, False, self._bounds, None)
         if stored is not None and (place := self._locate(agent.name, memory, region.address)):
             place[0].words.store(place[1], stored, agent.release())
 
@@ -249,8 +255,9 @@ class JobChecker:
             del buffer.caches[self]
         self._checker.job_ended(self.record, self._point)
         # A context keeps its latest probe, and there may be thousands of contexts.
-        for table in (self._scratchpads, self._spaces, self._caches, self._dirty_lines):
+        for table in (self._scratchpads, self._spaces, self._known, self._caches):
             table.clear()
+        self._dirty_lines.clear()
 
     def _add_agent(self, name: str) -> Agent:
         slots = self._checker.slots
@@ -280,8 +287,8 @@ class JobChecker:
             bits = output[0] | output[3]
             for region in operation.sources:
                 bits |= region[0] | region[3]
-                self._touch(agent, event, memory, region, False, cached, bounds, operation)
-            self._touch(agent, event, memory, output, True, cached, bounds, operation)
+            self._touch(agent, event, memory, operation.sources, False, cached, bounds, operation)
+            self._touch(agent, event, memory, (output,), True, cached, bounds, operation)
             if bits & 3:
                 misuse.check_operands(self._reporter, operation.command, site)
         if self._checker.stops.waiting:
@@ -295,32 +302,34 @@ class JobChecker:
         agent: Agent,
         event: Event,
         memory: Memory,
-        region: Region,
+        regions: Iterable[Region],
         write: bool,
         cached: bool,
         bounds: _Bounds,
         operation: Operation | None,
     ) -> None:
-        address, row_bytes, rows, stride = region
-        if not (row_bytes and rows):
-            return
-        if address <= OFFSET_MASK:
-            for buffer, part, base in self._checker.buffers.pieces(memory.virtual, region):
-                self._touch_buffer(agent, event, buffer, part, base, write, cached)
-            return
-        state = self._spaces.get((memory, address >> SPACE_SHIFT))
-        if state is None:
-            state = self._scratchpad(memory, address, agent.name)
-        shadow = state.shadow
-        cell = shadow.known[write].get(region)
-        if cell is None:
-            cell = shadow.cell(normal(address & OFFSET_MASK, row_bytes, rows, stride), write)
-            shadow.known[write][region] = cell
-        if not cell.vetted:
-            state.vet(cell, event, [] if write else misuse.needed_bytes(operation, region))
-        if bounds and state in bounds:
-            state.check_bounds(Touch(event, cell.region, write), *bounds[state])
-        shadow.touch(cell, event, agent.seen)
+        known = self._known[memory][write]
+        for region in regions:
+            found = known.get(region)
+            if found is None or not found[1].vetted:
+                address, row_bytes, rows, stride = region
+                if not (row_bytes and rows):
+                    continue
+                if address <= OFFSET_MASK:
+                    for buffer, part, base in self._checker.buffers.pieces(memory.virtual, region):
+                        self._touch_buffer(agent, event, buffer, part, base, write, cached)
+                    continue
+                state = self._scratchpad(memory, address, agent.name)
+                part = normal(address & OFFSET_MASK, row_bytes, rows, stride)
+                if not (cell := state.shadow.cell(part, write)).vetted:
+                    state.vet(cell, event, [] if write else misuse.needed_bytes(operation, region))
+                if len(known) == _MOST_KNOWN:
+                    known.clear()
+                found = known[region] = state, cell
+            state, cell = found
+            if bounds and state in bounds:
+                state.check_bounds(Touch(event, cell.region, write), *bounds[state])
+            state.shadow.touch(cell, event, agent.seen)
 
     def _touch_buffer(
         self,

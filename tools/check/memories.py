@@ -66,7 +66,6 @@ class ScratchpadState:
         self.allotments: dict[Region, str] = {}
         self._reporter = reporter
         self._written = np.zeros(scratchpad.size, np.uint8)
-        self._vetted: list[Cell] = []
         self._writer = "job"
 
     def vet(self, cell: Cell, event: Event, needed: list[Region]) -> None:
@@ -78,14 +77,13 @@ class ScratchpadState:
                 self._report_unwritten(Touch(event, cell.region, False), part, rows)
                 return
         cell.vetted = True
-        self._vetted.append(cell)
 
     def forget_writes(self) -> None:
         """Another block has it now. Which blocks share a core is up to the dispatcher."""
         self._writer = "block"
         self._written.fill(0)
-        while self._vetted:
-            self._vetted.pop().vetted = False
+        for cell in self.shadow.cells():
+            cell.vetted = False
 
     def allot(self, name: str, region: Region, own: Region | None) -> None:
         """It replaces those that it meets, except `own`, the range of the task that it is in."""

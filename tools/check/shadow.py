@@ -66,7 +66,7 @@ class Cell:
         self.covered: set[Cell] | frozenset[Cell] = _NONE
         """Other rivals whose past a write here makes redundant, if it follows it."""
         self.vetted = False
-        """For the memory: whether the checks that need doing only once have been done."""
+        """For the memory: whether it is in the shadow, and past the checks that are done once."""
 
     def cover(self, rival: "Cell") -> None:
         if isinstance(self.covered, set):
@@ -85,8 +85,6 @@ class Shadow:
         self._sweep_at = _FIRST_SWEEP
         self._size = 0
         """Its cells and their links."""
-        self.known: tuple[dict[Region, Cell], dict[Region, Cell]] = ({}, {})
-        """For the memory: cells of reads and of writes, by regions as commands spell them."""
 
     def cell(self, region: Region, writes: bool) -> Cell:
         cell = (self._writes if writes else self._reads).values.get(region)
@@ -112,19 +110,27 @@ class Shadow:
 
     def touch(self, cell: Cell, event: Event, seen: memoryview) -> None:
         """Record an access by an agent whose clock is `seen`, and report what it races with."""
+        own = event[0]
         for rival in cell.rivals:
             if events := rival.events:
                 ordered = True
-                for slot, other in events.items():
-                    if seen[slot] < other[1] and other is not event:
+                for slot in events:
+                    if seen[slot] < events[slot][1] and events[slot] is not event:
                         ordered = False
                         self._on_race(
-                            Touch(other, rival.region, rival.writes),
+                            Touch(events[slot], rival.region, rival.writes),
                             Touch(event, cell.region, cell.writes),
                         )
-                if ordered and (rival is cell or rival in cell.covered):
+                if rival is cell:
+                    # Its own entry is about to be replaced, which is cheaper than a new table.
+                    if ordered and (slot != own or len(events) > 1):
+                        events.clear()
+                elif ordered and rival in cell.covered:
                     events.clear()
-        cell.events[event[0]] = event
+        cell.events[own] = event
+
+    def cells(self) -> tuple[Cell, ...]:
+        return (*self._reads.values.values(), *self._writes.values.values())
 
     def touches(self, region: Region) -> list[Touch]:
         """The accesses on record that meet `region`."""
@@ -137,7 +143,7 @@ class Shadow:
 
     def _sweep(self) -> None:
         """Drop the cells that hold nothing that could still race. Its cost is amortised."""
-        old = (*self._reads.values.values(), *self._writes.values.values())
+        old = self.cells()
         live = {cell for cell in old if not all(map(self._is_past, cell.events.values()))}
         if len(live) < len(old) * 3 // 4:
             self._reads, self._writes, self._size = RegionIndex(), RegionIndex(), 0
@@ -146,6 +152,6 @@ class Shadow:
                 cell.covered = cell.covered & live or _NONE
                 (self._writes if cell.writes else self._reads).put(cell.region, cell)
                 self._size += 1 + len(cell.rivals) // 2
-            for known in self.known:
-                known.clear()
+            for cell in old:
+                cell.vetted &= cell in live
         self._sweep_at = 2 * self._size + self._sweep_at // 2 + 4 * _FIRST_SWEEP

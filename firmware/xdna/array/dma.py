@@ -7,7 +7,7 @@ wrong numbers, as on silicon.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from accelemu.firmware.control.decoder import Instruction
@@ -15,6 +15,7 @@ from accelemu.firmware.control.probe import JobProbe, Stamp
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines.bandwidth import Transfer
 from accelemu.firmware.engines.engine import Origin
+from accelemu.firmware.engines.region import Region
 from accelemu.firmware.sim import Timer
 from accelemu.firmware.xdna.array.tile import Descriptor, Tile
 from accelemu.uapi.cmd.aie import QUEUE_DEPTH
@@ -90,7 +91,11 @@ class Channel:
 
     def tell(self, probe: JobProbe, size: int) -> None:
         """Its stream is about to move `size` more bytes."""
-        regions = self.descriptor.regions(self.moved, size)
+        descriptor = self.descriptor
+        if size == descriptor.length == descriptor.size:
+            regions: Iterable[Region] = (descriptor.extent,)
+        else:
+            regions = descriptor.regions(self.moved, size)
         memory, at = self.tile.memory, self._started_at
         probe.access(self.name, "transfer", memory, regions, at, write=not self.sends)
 
