@@ -26,6 +26,7 @@ class _AllMapped:
 
 class Command(NamedTuple):
     offset: int
+    queue: tuple
     before: int
     reads: dict
     writes: dict
@@ -62,10 +63,18 @@ class Reference:
         registers[abi.ACCELEMU_REG_ARG0 : abi.ACCELEMU_REG_ARG0 + len(args)] = args
         self._walk(decode(code), registers, 0)
 
-    def races(self):
-        """The offsets of the packets of each unordered pair that conflicts."""
-        found = set()
+    def races(self, *, latest=False):
+        """The offsets of the packets of each unordered pair that conflicts.
+
+        With `latest`, a write stops counting once its queue has been given another of the same
+        bytes. Whatever follows that one follows both, so no race goes unseen for it.
+        """
+        found, replaced = set(), set()
         for (index, a), (_, b) in itertools.combinations(enumerate(self.commands), 2):
+            if index in replaced and not share(a.reads, b.writes):
+                continue
+            if latest and (a.queue, a.writes) == (b.queue, b.writes):
+                replaced.add(index)
             if not b.before >> index & 1 and (
                 share(a.writes, b.writes) or share(a.writes, b.reads) or share(a.reads, b.writes)
             ):
@@ -98,7 +107,7 @@ class Reference:
         operation, end = bind(packet, self._memory), before | 1 << len(self.commands)
         sources = operation.sources if operation.output.size else []
         reads, writes = bytes_of(sources), bytes_of([operation.output])
-        self.commands.append(Command(at.offset, before, reads, writes))
+        self.commands.append(Command(at.offset, (at.engine, thread), before, reads, writes))
         if at.engine == Engine.SELF:
             self._known[thread] = end
         elif at.engine == Engine.HMX:

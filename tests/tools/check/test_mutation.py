@@ -77,8 +77,10 @@ async def compare(machine, device, code, buffers, name):
         for finding in machine.findings
         if finding.kind == "race" and finding.accesses[0].file == name
     }
-    expected = Reference(bytes(code), [buffer.address for buffer in buffers]).races()
-    assert reported == expected
+    reference = Reference(bytes(code), [buffer.address for buffer in buffers])
+    expected = reference.races()
+    assert reported == expected or reference.races(latest=True) <= reported <= expected
+    assert bool(reported) == bool(expected)
     return bool(expected)
 
 
