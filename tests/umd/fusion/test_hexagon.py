@@ -17,7 +17,7 @@ from accelemu.umd.compiler import tl
 from accelemu.umd.fusion import FusionPolicy, Task, fuse
 from accelemu.umd.fusion.hexagon import kernels
 from accelemu.umd.fusion.hexagon.fused import interleave
-from accelemu.umd.fusion.hexagon.launch_wait import prepare
+from accelemu.umd.fusion.hexagon.launch_wait import Choices, prepare
 from accelemu.umd.fusion.scheduler import launched, tuner_for, uploaded
 from accelemu.umd.fusion.task import named_apart
 from accelemu.umd.fusion.tuner import BASELINES
@@ -78,6 +78,15 @@ async def test_a_pair_that_gains(virtual_clock):
     assert times["contexts"] >= times["async"]  # A batch holds all of VTCM (VTCM-3).
 
 
+async def test_launch_wait_hides_a_copy_behind_a_matmul_by_itself(virtual_clock):
+    """So that gain is not put down to fusion."""
+    tuning, times = await tuned(
+        lambda t: [matmul(t, 64, 512, 1024, weights="q4_0", tile=(64, 1024, 128)), copy(1 << 20)]
+    )
+    copying = min(profile.time for profile in tuning.profiles[1].values())
+    assert times["launch_wait"] < times["async"] - 0.7 * copying
+
+
 async def test_a_pair_bound_by_ddr_cannot_gain(virtual_clock):
     x = np.zeros((256, 2048), np.float32)
     tuning, times = await tuned(lambda t: [kernels.rows(t, RmsNormKernel, x), copy(4 << 20)])
@@ -111,7 +120,7 @@ async def test_two_tasks_kept_apart_only_by_address_reuse(machine):
         tuner, timed = await profiled(device, tasks, buffers)
         for window in (0, 100):
             kernels = [(each, tuner.layout(each.tiling)) for each in timed]
-            plan = prepare(tuner.core, tasks, kernels, (0, 1), window, "")
+            plan = prepare(tuner.core, tasks, kernels, Choices((0, 1), window, (0, 0), False), "")
             with GraphRuns().attached(machine.sim.trace) as sink:
                 time = (await plan.measure(device, buffers)).time
             verdicts = reasons.verdicts(sink.runs[0], "softmax.1", "softmax.2")
@@ -252,6 +261,7 @@ async def test_trial_runs_leave_the_operands_alone(machine):
     assert (buffer.array == 1).all()
 
 
+@pytest.mark.slow
 async def test_a_kernel_that_its_data_steers_is_refused(machine):
     device, x = await machine.open_device(), normal(8, 64)
     task = Task.of_kernel(device, steered, x, np.zeros(1, np.int32))

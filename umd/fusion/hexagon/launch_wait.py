@@ -56,6 +56,20 @@ class _Work(NamedTuple):
     stage: TimedStage
     layout: Layout
     blocks: Sequence[Block]
+    thread: int
+    """The one that drives its queue."""
+
+
+class Choices(NamedTuple):
+    order: Sequence[int]
+    window: int
+    rings: Sequence[int]
+    """For each task's own transfers."""
+    hold_back: bool
+    """Whether a task starts only after those before it have done with needing every ring empty.
+
+    Launches go first, so a stream of them would otherwise keep such a stage waiting to its end.
+    """
 
 
 @attrs.frozen(eq=False)
@@ -91,16 +105,17 @@ class Prepared(Plan):
         code = Assembler(buffers)
         for action, op, addresses in self.schedule.steps:
             if action == passes.Action.WAIT:
-                code.pop(op.resource)
+                for _ in code.fork({op.work.thread: [op]}):
+                    code.pop(op.work.stage.stage.queue)
                 continue
-            (task, timed, layout, blocks), label = op.work, self.numbering.label(op)
+            (task, timed, layout, blocks, driver), label = op.work, self.numbering.label(op)
 
             def move(offset: int) -> int:
                 at = layout.block_at(offset)  # noqa: B023
                 return int(addresses.get(blocks[at], 0) + offset - layout.starts[at])  # noqa: B023
 
             stage = timed.stage
-            subtasks = dict(enumerate([[stage]] if isinstance(stage, Action) else stage))
+            subtasks = {driver: [stage]} if isinstance(stage, Action) else dict(enumerate(stage))
             for thread in code.fork(subtasks):
                 for each in subtasks[thread]:
                     code.action(task, each, label, move)
@@ -111,13 +126,16 @@ def prepare(
     core: Core,
     tasks: Sequence[Task],
     kernels: Sequence[tuple[Timed, Layout]],
-    order: Sequence[int],
-    window: int,
+    choices: Choices,
     how: str,
 ) -> Prepared | None:
     """None if it would spill: a smaller tiling does better than that, for a task's own buffers."""
-    ops = [op for at in order for op in _ops(at, tasks[at].name, *kernels[at], core)]
-    schedule = passes.schedule(ops, core.vtcm_bytes, window=window, depths=core.depths)
+    ops: list[Op] = []
+    for at in choices.order:
+        first_after = [op for op in ops if op.excludes and choices.hold_back][-1:]
+        ops += _ops(at, tasks[at].name, *kernels[at], core, choices.rings, first_after)
+    depths = {**core.depths, **dict.fromkeys(map(_ring_name, choices.rings), core.depths[DMA])}
+    schedule = passes.schedule(ops, core.vtcm_bytes, window=choices.window, depths=depths)
     if schedule.spill_bytes:
         return None
     return Prepared(
@@ -131,10 +149,23 @@ def prepare(
     )
 
 
-def _ops(task: int, name: str, timed: Timed, layout: Layout, core: Core) -> Iterator[Op]:
+def _ring_name(ring: int) -> str:
+    return f"{DMA}{ring or ''}"
+
+
+def _ops(
+    task: int,
+    name: str,
+    timed: Timed,
+    layout: Layout,
+    core: Core,
+    rings: Sequence[int],
+    after: list[Op],
+) -> Iterator[Op]:
+    every_ring = tuple(map(_ring_name, sorted({0, *rings})))
     ranges = zip(layout.starts, layout.ends, strict=True)
     blocks = [Block(f"{name}@{start:#x}", end - start) for start, end in ranges]
-    unused, launched, after = set(blocks), dict[Action | None, Op](), list[Op]()
+    unused, launched = set(blocks), dict[Action | None, Op]()
     for stage, uses in zip(timed.stages, layout.uses, strict=True):
         piece = stage.subtasks[0][0] if isinstance(stage.stage, Action) else None
         action = piece.actions[0] if piece else None
@@ -143,18 +174,19 @@ def _ops(task: int, name: str, timed: Timed, layout: Layout, core: Core) -> Iter
             continue
         touched = tuple(blocks[at] for at in uses)
         resource = action.queue if action and action.queue else "hvx"
+        thread = rings[task] if resource == DMA else 0
         cost = piece.time + piece.traffic / core.ddr_rate if piece else stage.span + core.fork_time
         op = Op(
             f"{name}/{stage.label or resource}",
-            resource,
+            _ring_name(thread) if thread else resource,
             reads=touched,
             writes=tuple(block for block in touched if block in unused),
             background=resource != "hvx",
             cost=cost / NS,
             after=tuple(after),
-            excludes=(DMA,) * (not action and any(a.queue for _, a in actions_of(stage.stage))),
+            excludes=every_ring * (not action and any(a.queue for _, a in actions_of(stage.stage))),
             node=name,
-            work=_Work(task, stage, layout, blocks),
+            work=_Work(task, stage, layout, blocks, thread),
         )
         unused.difference_update(touched)
         if op.background:
@@ -167,8 +199,10 @@ def _ops(task: int, name: str, timed: Timed, layout: Layout, core: Core) -> Iter
 def _estimate(core: Core, schedule: Schedule) -> float:
     forecast, entries = Forecast(core), dict[Op, Entry]()
     for action, op, _ in schedule.steps:
+        if op.work.thread:
+            forecast.wait(core.fork_time)
         if action == passes.Action.LAUNCH:
-            entries[op] = forecast.push(0, op.work.stage.subtasks[0][0], 0)
+            entries[op] = forecast.push(0, op.work.stage.subtasks[0][0], op.work.thread)
         elif action == passes.Action.RUN:
             forecast.wait(op.cost * NS)
         else:

@@ -9,7 +9,7 @@ from accelemu.uapi.clock import US
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.sizes import round_up
 from accelemu.umd.fusion.hexagon.fused import interleave, on_one_thread
-from accelemu.umd.fusion.hexagon.launch_wait import Layout, prepare
+from accelemu.umd.fusion.hexagon.launch_wait import Choices, Layout, prepare
 from accelemu.umd.fusion.hexagon.stages import DMA, Action, stages_of
 from accelemu.umd.fusion.hexagon.timing import Core, Timed, through_cache, timed
 from accelemu.umd.fusion.plan import Plan, Separate
@@ -55,15 +55,25 @@ class HexagonTuner(Tuner):
 
     def _prepared(self, tasks: Sequence[Task], together: list[tuple[Tiling, ...]]) -> list[Plan]:
         def build(point: Point, whole: bool = False) -> Plan | None:
-            order, window, *tilings = point
-            how = f"{tasks[order[0]].name} first, {_WINDOWS[window]}"
+            choices, tilings = Choices(*point[:4]), point[4:]
+            how = f"{tasks[choices.order[0]].name} first, {_WINDOWS[choices.window]}"
+            how += _own_rings(tasks, choices.rings)
             kernels = [(self._timed[each], self.layout(each, whole)) for each in tilings]
-            return prepare(self.core, tasks, kernels, order, window, how)
+            return prepare(self.core, tasks, kernels, choices, how)
 
-        orders = [given := tuple(range(len(tasks))), given[::-1]]
+        orders, rings = [given := tuple(range(len(tasks))), given[::-1]], self._ring_choices(tasks)
         alone = tuple(self.fastest(task.tilings) for task in tasks)
-        starts = [(given, 0, *alone), *((given, sys.maxsize, *each) for each in (alone, *together))]
-        plans = descend(starts, [orders, list(_WINDOWS), *(task.tilings for task in tasks)], build)
+        starts = [(given, 0, rings[0], False, *alone)]
+        starts += [(given, sys.maxsize, rings[0], True, *each) for each in (alone, *together)]
+        starts += [(o, sys.maxsize, r, True, *together[0]) for o in orders for r in rings]
+        knobs: list[Sequence[Any]] = [
+            orders,
+            list(_WINDOWS),
+            rings,
+            (False, True),
+            *(task.tilings for task in tasks),
+        ]
+        plans = descend(starts, knobs, build)
         # The gaps between a task's blocks may overflow VTCM, where its layout as a whole cannot.
         return plans or list(filter(None, [build(starts[0], whole=True)]))
 
@@ -72,11 +82,7 @@ class HexagonTuner(Tuner):
             rings, policy, quantum, *tilings = point
             if self._fit(together[0]) and not self._fit(tilings):
                 return None
-            own = [task.name for task, ring in zip(tasks, rings, strict=True) if ring]
-            how = (
-                f"policy {policy}, slices of {quantum} us"
-                + f", own DMA ring for {' and '.join(own)}" * bool(own)
-            )
+            how = f"policy {policy}, slices of {quantum} us{_own_rings(tasks, rings)}"
             kernels = [self._timed[tiling] for tiling in tilings]
             return interleave(
                 self.core, tasks, kernels, rings, self.policies[policy](), quantum * US, how
@@ -137,6 +143,11 @@ class HexagonTuner(Tuner):
 
     def _layout_of(self, tiling: Tiling, whole: bool = False) -> Layout:
         return Layout([each.stage for each in self._timed[tiling].stages], whole=whole)
+
+
+def _own_rings(tasks: Sequence[Task], rings: Sequence[int]) -> str:
+    own = [task.name for task, ring in zip(tasks, rings, strict=True) if ring]
+    return f", own DMA ring for {' and '.join(own)}" * bool(own)
 
 
 def _room(tiling: Tiling) -> int:
