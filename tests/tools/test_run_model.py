@@ -120,6 +120,13 @@ def test_unsupported_ops_are_listed_at_once_and_may_run_on_the_host():
     assert any('"host"' in line and '"second"' in line for line in lines)
 
 
+def test_another_vendors_op_does_not_run_even_on_the_host():
+    b = Builder()
+    onnx.save(b.model(b.Relu(b.Magic(b.input("x", [2]), domain="acme", name="odd"))), "m.onnx")
+    assert "acme.Magic: odd" in refusal("m.onnx")
+    assert "node 'odd', acme.Magic(float32[2]): it is not" in refusal("m.onnx -p fallback=host")
+
+
 def test_external_data_is_read_from_beside_the_model():
     with_external_data("table.bin")
     document(f"m.onnx {GIVEN} --out y=y.npy")

@@ -122,17 +122,19 @@ class Importer:
                 self._refused[op].append(name)
             return
         try:
-            self._lower(node, scope, Label(name, node.op_type))
-        except Refusal as refusal:
-            if self.host_fallback:
-                self._on_host(node, scope)
-            else:
+            try:
+                self._lower(node, scope, Label(name, node.op_type))
+            except Refusal as refusal:
+                if self.host_fallback:
+                    self._on_host(node, scope)
+                    return
                 self._refused[f"{op} {refusal}".strip()].append(name)
                 for output, form in schemas.infer(node, self.model.opsets, scope).items():
                     scope[output] = Value("refused", (), *form, label=Label(name, op))
         except (ValueError, TypeError, IndexError, ArithmeticError) as error:
             given = ", ".join(describe(scope[n].dtype, scope[n].shape) for n in node.input if n)
-            raise InputError(f"{self.model.name}: node '{name}', {op}({given}): {error}") from None
+            why = str(error).removeprefix(f"{protos.title(node)}: ")
+            raise InputError(f"{self.model.name}: node '{name}', {op}({given}): {why}") from None
 
     def _lower(self, node: NodeProto, scope: Scope, label: Label) -> None:
         op, read = protos.op_name(node), [scope[name] for name in protos.reads(node)]
@@ -199,14 +201,17 @@ class Importer:
         self, nodes: Sequence[NodeProto], scope: Scope, own: Scope, label: Label | None
     ) -> Scope:
         inner = ChainMap(own, scope)
-        for node in nodes:
+        for at, node in enumerate(nodes):
             for name in protos.reads(node):
                 if name not in inner:
                     raise ValueError(f"'{name}' is used in its graph, but has no value")
             try:
                 self._lower(node, inner, label or Label(protos.node_name(node), node.op_type))
             except Refusal as refusal:
-                raise Refusal(f"with {protos.op_name(node)} {refusal}") from None
+                later = map(protos.op_name, protos.every_node(nodes[at + 1 :]))
+                first = f"{protos.op_name(node)} {refusal}".strip()
+                ops = dict.fromkeys([first, *(op for op in later if op not in CLAIMED)])
+                raise Refusal(f"with {', '.join(ops)}") from None
             except _NotYetKnown as unknown:
                 if not any(unknown.args[0] is value for value in scope.values()):
                     raise Refusal("with shapes that depend on its own results") from None
@@ -216,19 +221,14 @@ class Importer:
     def _on_host(self, node: NodeProto, scope: Scope) -> None:
         names, outputs = protos.reads(node), list(filter(None, node.output))
         if schemas.schema_of(node, self.model.opsets) is None:
-            raise InputError(
-                f"{self.model.name}: node '{protos.node_name(node)}': neither the device nor the "
-                f"host can run {protos.op_name(node)}, which is not one of ONNX's own ops"
-            )
+            raise ValueError("it is not one of ONNX's own ops, so not even the host can run it")
         forms = schemas.infer(node, self.model.opsets, scope)
         if len(forms) < len(outputs):  # Only running it will tell its shapes.
             arrays = {name: self._resolve(scope[name]) for name in names}
             results = reference.evaluate(node, self.model.opsets, arrays)
             forms = {name: (array.shape, array.dtype) for name, array in results.items()}
         if any(dtype.hasobject or dtype.kind in "SU" for _, dtype in forms.values()):
-            raise InputError(
-                f"node '{protos.node_name(node)}' gives strings, which are not supported"
-            )
+            raise ValueError("it gives strings, which are not supported")
         label, parts = Label(protos.node_name(node), node.op_type), [forms[n] for n in outputs]
         inputs = tuple(scope[name] for name in names)
         call = Value("host", inputs, (), np.dtype(bool), (node, parts), label)

@@ -18,6 +18,10 @@ def node_name(node: NodeProto) -> str:
     return node.name or next(filter(None, node.output), node.op_type)
 
 
+def title(node: NodeProto) -> str:
+    return f"node '{node_name(node)}' ({op_name(node)})"
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         yield from [attribute.g] if attribute.HasField("g") else attribute.graphs

@@ -49,15 +49,11 @@ def evaluate(
     except Exception as error:  # Its ops raise whatever numpy does.
         why = str(error).strip().partition("\n")[0][:200] or type(error).__name__
         raise InputError(
-            f"{_title(node)}: ONNX's reference evaluator cannot run it: {why}"
+            f"{protos.title(node)}: ONNX's reference evaluator cannot run it: {why}"
         ) from None
     if not all(isinstance(each, np.ndarray | np.generic) for each in results):
-        raise InputError(f"{_title(node)} gives a sequence, and only tensors are supported")
+        raise InputError(f"{protos.title(node)} gives a sequence, and only tensors are supported")
     return dict(zip(outputs, map(np.asarray, results), strict=True))
-
-
-def _title(node: NodeProto) -> str:
-    return f"node '{protos.node_name(node)}' ({protos.op_name(node)})"
 
 
 def trace(model: Model, inputs: Mapping[str, Array]) -> Iterator[tuple[str, Array]]:

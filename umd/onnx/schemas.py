@@ -11,7 +11,7 @@ from onnx.shape_inference import InferenceError, infer_node_outputs
 from accelemu.umd.onnx import protos
 from accelemu.umd.onnx.node import Refusal
 from accelemu.umd.onnx.types import DType, Shape, from_onnx
-from accelemu.umd.onnx.values import Value
+from accelemu.umd.onnx.values import Value, reshape
 
 Forms: TypeAlias = dict[str, tuple[Shape, DType]]
 
@@ -33,6 +33,8 @@ def infer(node: NodeProto, opsets: Mapping[str, int], scope: Mapping[str, Value]
     if schema is None or any(protos.subgraphs(node)):
         return {}
     read = {name: scope[name] for name in node.input if name}
+    if node.op_type == "Range":  # Exporters give it vectors of one number, and runtimes take them.
+        read = {name: reshape(value, ()) for name, value in read.items()}
     types = {name: _type_of(value) for name, value in read.items()}
     data = {
         name: numpy_helper.from_array(value.array, name)

@@ -26,14 +26,13 @@ TYPES = {"float32", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "i
 TOLERANCES = {"float32": (0, 1e-6), "float16": (2**-8, 2**-10), "bfloat16": (2**-5, 2**-7)}
 """Relative and absolute, where the case's own are less."""
 LIMITS = re.compile(
-    r"\w+ of (float64|float[468]\w+|u?int[24]|uint(16|32|64)|strings)"
+    r"(\w+ with )?\w+ of (float64|float[468]\w+|u?int[24]|uint(16|32|64)|strings)"
     r"|(Dropout|BatchNormalization) in training mode"
     r"|MaxPool with indices"
     r"|AveragePool with dilations, count_include_pad and ceil_mode at once"
     r"|Resize with coordinate_transformation_mode=tf_crop_and_resize"
     r"|ScatterND with (reduction=\w+|indices that are not constant)"
     r"|Einsum with a diagonal"
-    r"|\w+ with Cast of float64"
 )
 """What the docs say that claimed ops cannot do."""
 DOCS = (Path(__file__).parents[3] / "docs/onnx.md").read_text("utf-8")
@@ -94,11 +93,14 @@ def test_a_case_passes_or_is_refused():
 
         cases = collect_testcases(None)
     only = os.environ.get("ONNX_CASES")
-    counts = collections.Counter(
-        outcome(case, only or DEVICES[at % len(DEVICES)])
-        for at, case in enumerate(cases if only else cases[::EVERY])
-    )
+    counts, failures = collections.Counter(), {}
+    for at, case in enumerate(cases if only else cases[::EVERY]):
+        try:
+            counts[outcome(case, only or DEVICES[at % len(DEVICES)])] += 1
+        except Exception as error:
+            failures[case.name] = " ".join(str(error).split())[:300]
     print(f"\n{counts['passed']:,} pass and {counts['refused']:,} are refused")
+    assert not failures, "\n".join(map(str, failures.items()))
     assert counts["passed"] > counts["refused"]
 
 
