@@ -174,7 +174,7 @@ class ControlContext:
         else:
             operation.perform(port)
             if self.probe:
-                self.probe.completed(operation)
+                self.probe.completed(operation, port)
 
     def refuse_if_skipped(self, region: Region) -> None:
         if self.unit.skipped.touch(region):

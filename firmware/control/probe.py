@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from accelemu.firmware.core import Fault
-from accelemu.firmware.engines.memory import Memory
+from accelemu.firmware.engines.memory import Memory, Port
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.engines.region import Region
 from accelemu.uapi.structs import Bytes
@@ -65,7 +65,7 @@ class JobProbe(Protocol):
         order. A barrier is then `acquire(engine, release(engine))`.
         """
 
-    def completed(self, operation: Operation) -> None:
+    def completed(self, operation: Operation, port: Port) -> None:
         """Its output is in memory. `ControlContext.complete` says so."""
 
     def access(

@@ -9,7 +9,7 @@ import numpy.typing as npt
 from accelemu.firmware.control.decoder import Instruction
 from accelemu.firmware.control.thread import Thread
 from accelemu.firmware.core import Fault
-from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Scratchpad
+from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port, Scratchpad
 from accelemu.firmware.engines.operations import Operation
 from accelemu.firmware.engines.region import Region
 from accelemu.tools.check import misuse
@@ -130,9 +130,9 @@ class JobChecker:
         self._perform(agent, agent.step(in_order), site, operation, memory, cached, bounds)
         return agent.release()
 
-    def completed(self, operation: Operation) -> None:
+    def completed(self, operation: Operation, port: Port) -> None:
         if self._checker.stops.waiting:
-            self._checker.stops.completed(operation)
+            self._checker.stops.completed(operation, port)
 
     def access(
         self,

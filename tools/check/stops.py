@@ -10,12 +10,13 @@ import numpy.typing as npt
 
 from accelemu.firmware.core import Fault
 from accelemu.firmware.engines import layouts
-from accelemu.firmware.engines.memory import OFFSET_MASK, Scratchpad
+from accelemu.firmware.engines.memory import OFFSET_MASK, Memory, Port, Scratchpad
 from accelemu.firmware.engines.operations import Operation, tile_region
 from accelemu.firmware.sim import Simulator
 from accelemu.tools.check.shadow import Event
 from accelemu.tools.check.wording import Reporter
 from accelemu.uapi.clock import SEC
+from accelemu.uapi.cmd.packets import Matmul
 from accelemu.uapi.cmd.tiles import SPACE_SHIFT, Tile
 from accelemu.uapi.errors import InputError, did_you_mean
 from accelemu.uapi.structs import Bytes
@@ -77,7 +78,8 @@ class _Request:
         self.label, self.op, self.hits_left = label, op, hit
         self.stop = Stop()
         self.then: Callable[[Stop], object] | None = None
-        self.operation: Operation | None = None
+        self.own: dict[int, Scratchpad] = {}
+        """By address space, the scratchpads of the core that has started its command."""
 
 
 class Stops:
@@ -119,30 +121,33 @@ class Stops:
             self._scratchpads[name] = scratchpad, space
 
     def started(self, operation: Operation, event: Event, own: dict[int, Scratchpad]) -> None:
-        lines = self._reporter.lines_of(event.site)
+        lines, what = self._reporter.lines_of(event.site), event.what
+        if isinstance(operation.command, Matmul) and not operation.command.k:
+            what = "fill"  # This is how a matrix unit clears its sums, and it has no operands.
         for request in self.waiting:
             on_line = not request.number or any(
                 number == request.number and request.file in ("", Path(file).name)
                 for file, number in lines
             )
-            if (
-                on_line
-                and request.label in (None, event.site.label)
-                and request.op in (None, event.what)
-            ):
+            if on_line and request.label in (None, event.site.label) and request.op in (None, what):
                 request.hits_left -= 1
                 if not request.hits_left:
-                    request.operation, request.stop.command = operation, operation.command
+                    request.own, request.stop.command = own, operation.command
                     request.stop._own = {
                         space: name
                         for name, (scratchpad, space) in self._scratchpads.items()
                         if own.get(space) is scratchpad
                     }
 
-    def completed(self, operation: Operation) -> None:
-        for request in [each for each in self.waiting if each.operation is operation]:
-            self.waiting.remove(request)
-            self._reach(request)
+    def completed(self, operation: Operation, port: Port) -> None:
+        for request in [each for each in self.waiting if each.stop.command is operation.command]:
+            # Cores that run one program may share its commands.
+            if not isinstance(port, Memory) or all(
+                space in port.sizes and port.scratchpad(space << SPACE_SHIFT) is scratchpad
+                for space, scratchpad in request.own.items()
+            ):
+                self.waiting.remove(request)
+                self._reach(request)
 
     def _reach(self, request: _Request) -> None:
         stop = request.stop

@@ -1,10 +1,10 @@
-"""The checker on launches whose blocks take turns on a core, and on a GPU's lanes."""
+"""The checker on launches of many blocks, and on a GPU's lanes."""
 
 import numpy as np
 import pytest
 
-from accelemu.umd import Copy, GpuBuilder
-from accelemu.umd.ascend import UB, AscendBuilder, Pipe
+from accelemu.umd import Copy, DType, GpuBuilder, Tile, Vector, VectorOp, ops
+from accelemu.umd.ascend import UB, AscendBuilder, Pipe, vreg
 
 pytestmark = pytest.mark.accelemu(check=True, allow_findings=True)
 
@@ -50,3 +50,27 @@ async def test_any_lane_can_be_misaligned(machine, device, stream, step, expecte
         cb.store(cb.arg(0) + step * lane, lane)
     await stream.run(cb, await device.buffer(64, np.int32))
     assert kinds(machine) == expected
+
+
+@pytest.mark.accelemu(each=["ascend-a2", "gpu", "xdna-npu4", "systolic"])
+async def test_a_stop_at_a_compiled_product_shows_its_cores_operands(machine, device, rng):
+    a = rng.integers(-3, 3, (64, 32)).astype(np.float16)
+    stop = machine.stop_at(op="matmul", hit=2)
+    await ops.matmul(a, a[:32]).run(device, BM=16, BN=32, BK=32)
+    dst, left, right, m, n, k = stop.command[:6]
+    rows = stop.read(left, m, k)
+    assert any(np.array_equal(rows, part) for part in np.split(a, 4))
+    assert np.array_equal(stop.read(right, k, n), a[:32])
+    assert np.array_equal(stop.read(dst, m, n), rows @ a[:32])
+
+
+@pytest.mark.accelemu("ascend-950")
+async def test_a_stop_inside_a_vector_function(machine, device, stream):
+    cb, x = AscendBuilder(), Tile(UB, DType.F32)
+    cb.post(Vector(VectorOp.FILL, x, 1, 64, scalar=3))
+    with cb.vector_function():
+        cb.post(Vector(VectorOp.ADD, held := Tile(vreg(0), DType.F32), 1, 64, x, x))
+        cb.post(Vector(VectorOp.MUL, x, 1, 64, held, held))
+    stop = machine.stop_at(op="mul")
+    await stream.run(cb)
+    assert (stop.read(x, 1, 64) == 36).all()
