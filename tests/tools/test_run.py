@@ -26,6 +26,20 @@ def script(text):
     Path("script.py").write_text(textwrap.dedent(text))
 
 
+def test_ctrl_c_in_a_task_of_a_nursery_ends_the_run_quietly():
+    script("""
+        import trio
+
+        async def interrupted():
+            raise KeyboardInterrupt
+
+        async def main(machine):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(interrupted)
+    """)
+    assert not accelemu("run script.py", status=130).output
+
+
 def test_overlapping_beats_running_in_series():
     result = document("run overlap")
     assert result["verified"] is True

@@ -54,6 +54,15 @@ class _LazyGroup(click.Group):
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from accelemu.uapi.errors import InputError, did_you_mean
+
+            raise InputError(f"unknown command '{args[0]}'; {did_you_mean(args[0], COMMANDS)}")
+        return super().resolve_command(ctx, args)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, COMMANDS))
         for title, commands in SECTIONS.items():
@@ -69,6 +78,10 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
+            ctx.exit(130)
+        except BaseExceptionGroup as group:  # Ctrl-C that strikes in a nursery's task.
+            if not group.subgroup(KeyboardInterrupt):
+                raise
             ctx.exit(130)
         except ValueError as error:
             from accelemu.uapi.errors import InputError  # Its package loads the headers.

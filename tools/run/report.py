@@ -40,7 +40,10 @@ def as_text(title: str, activity: Activity, outcome: Outcome, width: int) -> str
             times(activity),
             timeline(activity, activity.first_start, activity.device_time, width),
         ]
-    rows = [("failed", failure.replace("\n", "; ")) for failure in activity.failures[:_MAX_NAMES]]
+    rows = [
+        ("failed", "; ".join(map(str.strip, failure.splitlines())))
+        for failure in activity.failures[:_MAX_NAMES]
+    ]
     rows += [("injected", fault) for fault in activity.faults[:_MAX_NAMES]]
     if findings := activity.findings:
         parts.append(findings_text(activity))
