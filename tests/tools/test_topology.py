@@ -95,6 +95,11 @@ def test_a_convolution_is_a_product(save, heading):
     assert layers == [(5 * 4, 5, 24, 1), (5 * 4, 5, 6, 4), (1, 5, 4, 1)]
 
 
+def test_a_numbered_layer_is_no_comment(save):
+    layers = read_topology(save("#,M,N,K\n#1,2,3,4\n#old,5,6,7\n#2,8,9,10\n"))
+    assert [each.name for each in layers] == ["#1", "#2"]
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

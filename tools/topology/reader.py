@@ -26,6 +26,7 @@ _CONVOLUTION = {
 }
 """Each column of sizes, in SCALE-Sim's order, and what the letters of its heading may be."""
 _NAME = "(layer)?(name)?|l"
+_COMMENT = re.compile(r"#(?!\d+$)")  # A layer may well be called #2.
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _DEPTHWISE = re.compile(r"DP|(?<![A-Za-z])[Dd][Pp](?![A-Za-z])")
 _NUMBER = re.compile(r"[+-]?\d[\d\s.,']*(e[+-]?\d+)?", re.IGNORECASE)
@@ -53,7 +54,7 @@ class _Columns(NamedTuple):
 
 
 def read_topology(path: Path) -> list[Layer]:
-    rows = [row for row in read_rows(path) if not row[0].text.startswith("#")]
+    rows = [row for row in read_rows(path) if not _COMMENT.match(row[0].text)]
     layers: list[Layer] = []
     columns = None
     for row in _without_titles(rows):
