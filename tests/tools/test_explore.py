@@ -12,6 +12,7 @@ from command_line import accelemu
 ROOT = Path(__file__).parents[2]
 RIVALS = shlex.quote(str(ROOT / "tests" / "rival_clients.py"))
 FAMILIES = ["hexagon-v79", "gpu", "xdna-npu1", "xdna-npu4", "aic100", "ascend-a2"]
+FAMILIES += ["ascend-950", "systolic", "soc"]
 
 
 @pytest.fixture(autouse=True)

@@ -27,6 +27,7 @@ SCRATCHPADS = {
     "ascend-a2": "buffers.ub_bytes",
     "ascend-950": "buffers.ub_bytes",
     "gpu": "simt.register_file_bytes",
+    "systolic": "sram.unified_bytes",
     "generic": "engines.scratchpad_bytes",
 }
 
