@@ -1,7 +1,7 @@
 """ONNX's own node tests, through its backend interface.
 
 Every case is either refused or has only ops and types that are claimed. Running them all takes
-minutes, so by default one in ten runs, on each device in turn. `ONNX_CASES=DEVICE` runs all.
+minutes, so by default one in eleven runs, on each device in turn. `ONNX_CASES=DEVICE` runs all.
 """
 
 import collections
@@ -33,6 +33,7 @@ LIMITS = re.compile(
     r"|Resize with coordinate_transformation_mode=tf_crop_and_resize"
     r"|ScatterND with (reduction=\w+|indices that are not constant)"
     r"|Einsum with a diagonal"
+    r"|If with shapes that depend on its own results"
 )
 """What the docs say that claimed ops cannot do."""
 DOCS = (Path(__file__).parents[3] / "docs/onnx.md").read_text("utf-8")
