@@ -144,10 +144,11 @@ class Idleness:
                 continue
             engines = [engine for engine in self._run.engines.values() if engine.dev == ring.dev]
             threads = {stall.thread for job in jobs for stall in job.stalls}
+            rings = [other.name for other in self._ring_jobs if other.dev == ring.dev]
             reach[ring] = (
                 {op.engine for job in jobs for op in job.ops}
                 or {e for e in engines if e.name in threads or e.name in ring.name}
-                or set(engines)
+                or {e for e in engines if not any(e.name in name for name in rings)}
             )
         return reach
 

@@ -67,6 +67,8 @@ def test_the_example_of_the_docs(tmp_path):
     accelemu("run", script, *options)
     causes = ask("why", tmp_path / "a", "--client", "game")["causes_us"]
     assert list(causes)[:3] == ["order", "dependency", "running"]
+    idle = nonzero(ask("summary", tmp_path / "a")["engines"]["copy"]["idle_causes_us"])
+    assert idle["nothing_submitted"] > 0.95 * sum(idle.values())  # Whatever the compute ring does.
 
 
 def test_credits(tmp_path):
