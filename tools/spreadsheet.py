@@ -44,6 +44,11 @@ class Cell:
             text = text.replace("." if text.rfind(",") > text.rfind(".") else ",", "")
         elif "," in text and not self.decimal_comma and _GROUPED.fullmatch(text):
             text = text.replace(",", "")
+        elif "." in text and self.decimal_comma and _GROUPED.fullmatch(text):
+            if text.count(".") == 1:
+                whole, fraction = text.replace(".", ""), text.replace(".", ",")
+                raise self.error(f"{what} '{text}' is ambiguous: write {whole} or {fraction}")
+            text = text.replace(".", "")
         try:
             value = float(text.replace(",", "."))
         except ValueError:
@@ -78,9 +83,10 @@ def read_rows(path: Path) -> list[list[Cell]]:
     mark = max(
         tables, key=lambda m: (sum(len(row) > 1 for row in tables[m]), sum(map(len, tables[m])))
     )
+    comma = mark == ";" and not _has_decimal_points(tables[mark])
     rows = []
     for number, texts in enumerate(tables[mark], 1):
-        cells = [Cell(_plain(t), path, number, at, mark == ";") for at, t in enumerate(texts, 1)]
+        cells = [Cell(_plain(t), path, number, at, comma) for at, t in enumerate(texts, 1)]
         while cells and not cells[-1].text:
             cells.pop()
         if cells:
@@ -106,6 +112,12 @@ def write_csv(path: Path, headings: Sequence[str], rows: Iterable[Sequence[objec
 
 def _split(text: str, mark: str) -> list[list[str]]:
     return list(csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True))
+
+
+def _has_decimal_points(table: Iterable[Sequence[str]]) -> bool:
+    """Whether some number's point can only be a decimal one, and none has a decimal comma."""
+    numbers = (re.fullmatch(r"[+-]?\d+([.,])\d+", text.strip()) for row in table for text in row)
+    return {n[1] for n in numbers if n and not _GROUPED.fullmatch(n[0])} == {"."}
 
 
 def _guarded(text: str) -> str:

@@ -22,6 +22,21 @@ def test_it_reads_what_people_save(tmp_path, text, encoding):
     assert (name.text, count.integer("count"), time.number("time")) == ("é", 1024, 2.5)
 
 
+@pytest.mark.parametrize(
+    ("text", "time"),
+    [("1.426,5;x", 1426.5), ("1.426.000;x", 1426000), ("1.426;43.5", 1.426), ("1.426,x", 1.426)],
+)
+def test_a_point_is_read_as_the_rest_of_the_file_has_it(tmp_path, text, time):
+    (path := tmp_path / "a.csv").write_text(f"time{';' if ';' in text else ','}other\n{text}\n")
+    assert read_rows(path)[1][0].number("time") == time
+
+
+def test_a_point_that_may_group_thousands_is_not_guessed_at(tmp_path):
+    (path := tmp_path / "a.csv").write_text("m;time\n2.048;1.426\n")
+    with pytest.raises(InputError, match=r"'1\.426' is ambiguous: write 1426 or 1,426"):
+        read_rows(path)[1][1].number("time")
+
+
 def test_a_bad_cell_is_named_by_row_and_column(tmp_path):
     (path := tmp_path / "a.csv").write_text("a,b\n\n1,2.5\n")
     with pytest.raises(InputError, match=r"row 3, column 2: m must be a whole number, not '2\.5'"):

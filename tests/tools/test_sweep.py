@@ -174,6 +174,15 @@ def test_saved_results_are_shown_and_drawn_again():
     assert all(words in drawing for words in ("device=gpu", ">square<", "2 failed"))
 
 
+def test_saved_results_may_gain_a_title_but_keep_their_axes_first():
+    first = points("squares.py -p n=1,2 --csv r.csv")
+    lines = Path("r.csv").read_text().splitlines()
+    Path("r.csv").write_text("\n".join(["Squares", "", *lines]))
+    assert points("--from r.csv") == first
+    Path("r.csv").write_text("\n".join(",".join(line.split(",")[::-1]) for line in lines))
+    assert "must come after 'seed'" in accelemu("sweep --from r.csv", status=2).stderr
+
+
 @pytest.mark.slow
 def test_a_point_that_kills_its_process_spares_the_rest():
     alone = points("squares.py -p n=1..6")

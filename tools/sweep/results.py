@@ -83,13 +83,16 @@ class Results:
     @classmethod
     def load(cls, path: Path) -> "Results":
         """A saved table, also after a spreadsheet has saved it again."""
-        heading, *lines = read_rows(path) or [[]]
-        names = [cell.text for cell in heading]
-        if SEED not in names or FORMAT not in names or not lines:
-            raise InputError(
-                f"{path}: a sweep's results need the columns '{SEED}' and '{FORMAT}'"
-            )
+        lines = iter(read_rows(path))
+        for heading in lines:  # Titles may stand above it.
+            if {SEED, FORMAT} <= set(names := [cell.text for cell in heading]):
+                break
+        else:
+            raise InputError(f"{path}: a sweep's results need the columns '{SEED}' and '{FORMAT}'")
         axes = names[: names.index(SEED) + 1]
+        for cell in heading[: len(axes)]:
+            if cell.text in (*USUAL, ERROR, FORMAT):
+                raise cell.error(f"'{cell.text}' must come after '{SEED}', which ends the axes")
         rows = []
         for line in lines:
             row = {n: _value(n, cell) for n, cell in zip(names, line, strict=False) if cell.text}
@@ -98,6 +101,8 @@ class Results:
                     f"'{FORMAT}' is {version}, and this accelemu reads format {FORMAT_VERSION}"
                 )
             rows.append(dict.fromkeys(axes, "") | row)
+        if not rows:
+            raise InputError(f"{path}: there are headings, but no points")
         return cls(axes, rows)
 
 
