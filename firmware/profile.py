@@ -134,7 +134,8 @@ class Profile:
         elif limits.get("choices") and value not in limits["choices"]:
             wanted = f"one of {', '.join(map(str, limits['choices']))}"
         elif kind in (int, float) and not limits["low"] <= value <= limits["high"]:
-            wanted = f"from {limits['low']:g} to {limits['high']:g}"
+            style = ",.0f" if kind is int else "g"
+            wanted = f"from {limits['low']:{style}} to {limits['high']:{style}}"
         else:
             return value
         raise InputError(f"{self.origin}: '{key}' must be {wanted}, not {value!r}")

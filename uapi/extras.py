@@ -11,6 +11,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f"this needs {error.name}: run pip install '.[{extra}]' in accelemu's folder"
-        ) from None
+        raise InputError(f"this needs {error.name}: {how_to_install(extra)}") from None
+
+
+def how_to_install(extra: str) -> str:
+    return f"run pip install '.[{extra}]' in accelemu's folder"

@@ -52,7 +52,8 @@ def _convert(key: str, text: str, parameter: inspect.Parameter | None) -> object
     if kind in _KINDS and type(value) is not kind:
         if kind is int and isinstance(value, float) and parameter.annotation is parameter.empty:  # type: ignore[union-attr]
             return value  # A default of 1 does not rule out 0.5.
-        raise InputError(f"-p {key}={text}: expected {_KINDS[kind]}")
+        hint = "; give each parameter a -p of its own" if "=" in text else ""
+        raise InputError(f"-p {key}={text}: expected {_KINDS[kind]}{hint}")
     return value
 
 

@@ -13,12 +13,15 @@ from accelemu.tools.run.request import Outcome, Request
 from accelemu.tools.run.script import line_in, load_script, outcome_of, script_traceback
 from accelemu.tools.workloads import load_workload, workload_names
 from accelemu.uapi.errors import InputError, did_you_mean
+from accelemu.uapi.extras import how_to_install
 from accelemu.umd import JobError
 
 Body = Callable[[Request], Awaitable[Outcome]]
 
 _FILE_SUFFIXES = (".py", ".csv", ".json", ".jsonl", ".gz", ".txt", ".dat", ".pftrace")
 """A name that ends so is a file that is missing, and is not looked for on the hub."""
+_EXTRAS = ("onnx", "triton", "tvm")
+"""Each installs the module of its name, which a script may import before any of ours."""
 
 
 @contextlib.contextmanager
@@ -84,4 +87,7 @@ def describe_error(error: BaseException, target: Path) -> str:
         return "\n".join([f"{line_in(target, leaf)}{leaf}", *getattr(leaf, "__notes__", ())])
     if isinstance(leaf, OSError) and target.suffix.lower() != ".py":
         return f"a system call failed: {leaf}"
-    return f"{target} failed:\n{script_traceback(target, leaf).rstrip()}"
+    text = f"{target} failed:\n{script_traceback(target, leaf).rstrip()}"
+    if isinstance(leaf, ModuleNotFoundError) and leaf.name in _EXTRAS:
+        text += f"\nTo get it, {how_to_install(leaf.name)}"
+    return text

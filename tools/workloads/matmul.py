@@ -39,6 +39,7 @@ async def run(
     defaults = dict.fromkeys("mnk", _DEFAULT_SIZE)
     dtype = device.matmul_type(dtype, *given.values())
     generated = np.int8 if dtype == "int8" else np.float32
+    check_size((m or 1, n or 1), np.float32)  # Before gigabytes of input are generated for it.
     a = request.input("a", {"m": m, "k": k}, defaults, dtype=generated)
     b = request.input("b", {"k": k, "n": n}, defaults, dtype=generated)
     check_size((len(a), b.shape[1]), np.float32)
