@@ -1,15 +1,19 @@
 """What users stored with a release opens in every later one.
 
 `stored/N/` holds a file of each format as version N wrote it. Never regenerate one: when a format
-changes, add a folder. The trace's is beside its own tests, in `tools/trace/`.
+changes, add a folder. A trace of each family is beside its own tests, in `tools/trace/`, and
+an xclbin in `tools/clients/programs/`.
 """
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from command_line import document
 
 from accelemu.tools import open_machine
+from accelemu.tools.sweep.journal import open_journal
 from accelemu.tools.tenants.mix import load_mix
 from accelemu.umd import JobError, compiler, xdna
 
@@ -60,3 +64,42 @@ async def test_a_fault_file(device):
 def test_a_tenant_mix():
     names = [tenant.name for tenant in load_mix(V1 / "mix.toml").tenants]
     assert names == ["microphone", "search", "thumbnails"]
+
+
+def test_a_family_file():
+    """Four squares of weights, each written in 5 us and then given 100 rows at 10 ns."""
+    result = document(
+        "run matmul -p m=100 -p n=256 -p k=256 -p tile=128x256x256 --device", V1 / "crossbar.toml"
+    )
+    assert result["verified"]
+    assert result["device_time_us"] > 4 * (5 + 100 * 0.01)
+
+
+def test_measurements_and_the_profile_that_was_fitted_to_them():
+    result = document("calibrate -j1", V1 / "copies.csv", "--device", V1 / "profile-phone.toml")
+    assert [row["measured"] for row in result["rows"]] == [60, 114, 223, 169]
+    assert result["errors"]["worst_error"] < 0.1
+
+
+def test_a_sweeps_results():
+    result = document("sweep --from", V1 / "sweep.csv")
+    assert result["axes"] == ["device", "ddr.gbps", "m", "n", "seed"]
+    failed, *_, last = result["points"]
+    assert failed["error"] == "-p m=0: must be at least 1"
+    assert (last["n"], last["device_time_us"], last["verified"]) == (64, 5.538521, True)
+
+
+def test_a_sweeps_journal(tmp_path):
+    with open_journal(Path(shutil.copy(V1 / "sweep.csv.journal", tmp_path))) as journal:
+        assert [figures["square"] for figures in journal.known.values()] == [1, 4]
+
+
+def test_a_trace_of_a_graph():
+    (profile,) = document("trace lint", V1 / "graph-hexagon.jsonl.gz")["profiles"]
+    cycles = {node["name"]: node["cycles"] for node in profile["nodes"]}
+    assert cycles == {"matmul0a": 1828, "norm0a": 4291, "add0a": 1602}
+
+
+def test_a_trace_of_waves():
+    (kernel,) = document("trace summary", V1 / "waves-gpu.jsonl.gz")["kernels"]
+    assert (kernel["name"], kernel["workgroups"], kernel["waves"]) == ("softmax_kernel", 4, 4)
