@@ -9,6 +9,9 @@ from pathlib import Path
 import pytest
 from command_line import accelemu
 
+from accelemu.tools.run.parameters import parameters_of
+from accelemu.tools.workloads import load_workload, workload_names
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "docs" / "examples"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -28,6 +31,13 @@ def test_the_python_on_a_page_is_that_of_an_example(page):
     assert blocks(ROOT / page, "python")
     for block in blocks(ROOT / page, "python"):
         assert any(block in example for example in examples), block
+
+
+def test_every_workload_is_listed_with_its_parameters():
+    page = (ROOT / "docs" / "cli.md").read_text("utf-8")
+    rows = dict(re.findall(r"^\| \[?`(\w+)`\S* \| (.*)", page.partition("## Workloads")[2], re.M))
+    for name in workload_names():
+        assert set(parameters_of(load_workload(name).run)) <= set(re.findall(r"\w+", rows[name]))
 
 
 def test_first_result(capsys):

@@ -1,6 +1,6 @@
 """The report in headless Chromium, and the export inside Perfetto's own UI. Both offline.
 
-They need the `browser` extra and a Chromium, and without those they skip, except in CI. Set
+They need the `dev-slow` extra and a Chromium, and without those they skip, except in CI. Set
 ACCELEMU_SCREENSHOTS to a folder to keep a picture of each test's page.
 """
 
