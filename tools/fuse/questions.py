@@ -177,10 +177,13 @@ def _original(comparison: Comparison) -> Answer:
             for v in reasons.verdicts(comparison.graph, *pair)
         ]
         for reason, count in found:
-            kinds[reason.kind] += count
+            # Tasks share no data. One is only ever held back for another's use of the DMA rings.
+            kinds[reasons.CONTENDED if reason.kind == reasons.DATA else reason.kind] += count
         tally = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common())
         text += f" Pairs of stages, one from each task, in launch_wait: {tally}."
-        if apart := [reason for reason, _ in found if reason.kind != reasons.OVERLAPPED]:
+        if apart := [
+            reason for reason, _ in found if reason.kind not in (reasons.OVERLAPPED, reasons.DATA)
+        ]:
             text += f" For example, {apart[0].text}."
     evidence = {
         "engine_overlap": within,
