@@ -175,7 +175,8 @@ def test_the_study_page_has_every_pair_and_explains_each_shortfall():
     page, names, rows = study()
     assert (len(names), len(rows)) == (7, 28)
     for (a, b), row in rows.items():
-        assert re.search(rf"^{a} \+ {b} .* {float(row['forced_us']):,.0f} ", page, re.MULTILINE)
+        listed = re.search(rf"^{a} \+ {b} +\S+ +\S+ +(\S+)", page, re.MULTILINE)[1]
+        assert int(listed.replace(",", "")) == pytest.approx(float(row["forced_us"]), abs=0.51)
         falls_short = float(row["lower_bound_us"]) < 0.8 * float(row["serial_us"])
         falls_short &= float(row["recovered"]) < 0.7
         assert (f"\n{a} + {b}: " in page) == falls_short
