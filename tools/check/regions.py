@@ -75,7 +75,7 @@ class RegionIndex(Generic[T]):
         if region not in self.values:
             address, row_bytes, rows, stride = region
             level = ((rows - 1) * stride + row_bytes).bit_length()
-            narrowness = row_bytes.bit_length() if stride else 0
+            narrowness = (row_bytes - 1).bit_length() if stride else 0
             shelf = self._shelves.setdefault((level, stride, narrowness), {})
             column = address % stride >> narrowness if stride else 0
             shelf.setdefault(address >> level, {}).setdefault(column, []).append(region)
@@ -101,8 +101,9 @@ class RegionIndex(Generic[T]):
 
 def _columns(region: Region, stride: int, narrowness: int) -> Iterator[int]:
     """The columns in which a region of this stride and narrowness could start, and meet ours."""
-    first = (region.address - (1 << narrowness)) % stride
-    last = first + (1 << narrowness) + region.row_bytes
+    reach = (1 << narrowness) - 1
+    first = (region.address - reach) % stride
+    last = first + reach + region.row_bytes - 1
     yield from range(first >> narrowness, (min(last, stride - 1) >> narrowness) + 1)
     if last >= stride:
         yield from range(min((last - stride >> narrowness) + 1, first >> narrowness))
