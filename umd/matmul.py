@@ -67,6 +67,8 @@ def specify(
     if tile is not None and (len(tile) != 3 or min(tile) < 1):
         raise InputError(f"tile must be three positive sizes, M, K and N, not {tile}")
     where = f"with dtype={dtype}"
+    if weights in _WEIGHTS["fp16"] and dtype != "fp16":
+        raise InputError(f"weights={weights} needs dtype=fp16, not {dtype}")
     weights = choose("weights", weights, _WEIGHTS[dtype], where)
     out = choose("out", out, _OUTPUTS[dtype], where)
     check_values("a", a, dtype)

@@ -10,7 +10,7 @@ import os
 import click
 from click.shell_completion import CompletionItem
 
-from accelemu.tools.cli.output import note
+from accelemu.tools.cli.output import leave_if_unread, note
 
 BLAS_THREADS = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -83,6 +83,9 @@ class _LazyGroup(click.Group):
             if not group.subgroup(KeyboardInterrupt):
                 raise
             ctx.exit(130)
+        except BrokenPipeError:
+            leave_if_unread()
+            raise
         except ValueError as error:
             from accelemu.uapi.errors import InputError  # Its package loads the headers.
 

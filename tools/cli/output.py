@@ -1,6 +1,8 @@
 """What every subcommand prints in the same way. Results go to stdout, and all else to stderr."""
 
 import json
+import os
+import select
 import shutil
 import sys
 from typing import Any, NoReturn
@@ -28,6 +30,21 @@ def fail(message: object) -> NoReturn:
     """For a run that found a fault. Bad input is an `InputError`, which exits with 2."""
     note(message)
     raise SystemExit(1)
+
+
+def leave_if_unread() -> None:
+    """If stdout's reader has gone, as `head` does, end as quietly as SIGPIPE would.
+
+    The signal itself stays ignored, since sockets to workers and clients must fail with EPIPE.
+    """
+    try:
+        poll, stdout = select.poll(), sys.stdout.fileno()
+    except (AttributeError, OSError):  # Windows has no poll, and a captured stream no number.
+        return
+    poll.register(stdout, 0)
+    if poll.poll(0):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout)  # For the flush at exit.
+        raise SystemExit(141)
 
 
 def terminal_width() -> int:

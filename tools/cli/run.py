@@ -11,7 +11,7 @@ from accelemu.firmware.profile import Value
 from accelemu.firmware.sim import DeadlockError
 from accelemu.firmware.sim.faults import Injection
 from accelemu.tools.cli import completers, options
-from accelemu.tools.cli.output import chart_width, echo_json, fail, note
+from accelemu.tools.cli.output import chart_width, echo_json, fail, leave_if_unread, note
 from accelemu.tools.machine import Machine, load_profiles
 from accelemu.tools.run import report
 from accelemu.tools.run.activity import Activity
@@ -112,6 +112,7 @@ def command(
         with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
             outcome = experiment.run(activity, outputs=outputs, trace=trace, booted=machines.append)
     except Exception as error:
+        leave_if_unread()  # A script's print is then what failed.
         message = _explain(error, Path(target))
         if as_json:
             echo_json(heading | report.as_document(activity, Outcome()) | {"error": message})
@@ -124,6 +125,10 @@ def command(
         raise InputError(f"--out {name}: {target} returned no array of that name")
     if outcome.verified is not False:
         save_arrays({Path(path): outcome.outputs[name] for name, path in outputs.items()})
+    if csv is not None:
+        if outcome.table is None:
+            raise InputError(f"--csv {csv}: {target} makes no table")
+        write_csv(csv, *outcome.table)
     if as_json:
         echo_json(heading | report.as_document(activity, outcome))
     else:
@@ -134,10 +139,6 @@ def command(
             title += f"\nuncalibrated: the times of {names} are fitted to no measurement"
         width = chart_width()
         click.echo(report.as_text(title, activity, outcome, width))
-    if csv is not None:
-        if outcome.table is None:
-            raise InputError(f"--csv {csv}: {target} makes no table")
-        write_csv(csv, *outcome.table)
     if outcome.verified is False:
         fail(f"the result is wrong{', and was not saved' * bool(outputs)}: {outcome.note}")
     if activity.findings:
@@ -148,6 +149,8 @@ def _is_capture(target: str) -> bool:
     path = Path(target)
     if target in workload_names() or is_model(target) or path.suffix.lower() in (".py", ".csv"):
         return False
+    if path.suffix.lower() == ".toml":
+        raise InputError(f"{target} cannot be run: give it to an option, as in --device {target}")
     return bool(path.suffix) or path.exists()
 
 
