@@ -342,7 +342,9 @@ class Simulator:
             task.parked = False
             await trio.lowlevel.checkpoint()
             raise trio.ClosedResourceError("the machine has been shut down")
-        if when is not None:
+        if when is not None and not task.foreign and task.trio_task is self._clock.admitted:
+            self.wake(task, when - self.now)
+        elif when is not None:
             self._schedule(task, when)
         if not task.foreign:
             task.detached, task.step = True, cast(Any, task.trio_task.coro).send
@@ -388,7 +390,7 @@ class Simulator:
     async def _run(self, task: Task) -> None:
         body, task.body = task.body, None
         assert body is not None
-        trio_task = current_task()
+        trio_task = self._clock.admitted = current_task()
         self._adopt(task, trio_task)
         self._tasks[trio_task] = task
         try:
