@@ -5,6 +5,7 @@ figures as typed attributes, so a key that no part reads is an error rather than
 """
 
 import json
+import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -169,10 +170,16 @@ def load_profile(name_or_path: str | Path) -> Profile:
     """Read a built-in profile by name, or a TOML file."""
     name = str(name_or_path)
     if name in builtin_profiles():
-        return _read(PROFILE_DIR / f"{name}.toml", name)
+        return _built_in(name)
     if name.lower().endswith(".toml") or Path(name).is_file():
         return _read(Path(name), name)
     raise InputError(f"unknown device '{name}'; {did_you_mean(name, builtin_profiles())}")
+
+
+@functools.cache
+def _built_in(name: str) -> Profile:
+    """Parsing is half of a boot, and sweeps and tests boot thousands of times."""
+    return _read(PROFILE_DIR / f"{name}.toml", name)
 
 
 def _read(path: Path, origin: str) -> Profile:
@@ -203,7 +210,7 @@ def _base(name: str | None, origin: str) -> Profile:
         raise InputError(
             f"{origin}: unknown 'base' {name!r}; {did_you_mean(name, builtin_profiles())}"
         )
-    return _read(PROFILE_DIR / f"{name}.toml", name)
+    return _built_in(name)
 
 
 def _figures(table: dict[str, Any], prefix: str, origin: str) -> Iterator[tuple[str, Figure]]:

@@ -79,7 +79,7 @@ class Product:
         return self
 
     async def submit(self):
-        return await self.context.submit(self.kernel.program, *self.buffers)
+        return await self.context.launch(self.kernel.program, *self.buffers)
 
     def is_right(self):
         return np.array_equal(self.kernel.unpack(self.buffers[-1].array), self.wanted)

@@ -89,7 +89,7 @@ async def play(machine, number, script):
             buffers = [await device.upload(each) for each in kernel.pack(a, b)]
             buffers.append(await device.buffer(kernel.result_bytes))
             with may_be_refused():
-                command = await context.submit(kernel.program, *buffers)
+                command = await context.launch(kernel.program, *buffers)
                 runs.append((command, kernel, buffers[-1], a.astype(int) @ b.astype(int)))
         elif action == "destroy" and contexts:
             await contexts.pop(values[0] % len(contexts))[0].close()

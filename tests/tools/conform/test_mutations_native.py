@@ -27,8 +27,8 @@ MUTATIONS = [
     Mutation(
         "loses a job's error",
         Ring.retire,
-        "result and (fence.error or error)",
-        "0",
+        "fence.signal(fence.error or error)",
+        "fence.signal()",
         "fault-ends-one-group",
     ),
     Mutation(
