@@ -4,8 +4,8 @@ The reader knows no device. Each part of the model declares its own table as a `
 figures as typed attributes, so a key that no part reads is an error rather than silently ignored.
 """
 
-import json
 import functools
+import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path

@@ -19,7 +19,6 @@ Operand: TypeAlias = Any
 """A numpy array, a buffer of the device, or a tensor of a graph."""
 
 
-
 @attrs.frozen(eq=False)
 class Call:
     kernel: Kernel

@@ -68,9 +68,7 @@ def describe_plan(function: Function, target: Target) -> str:
         if memory.registers:
             used, total = top // memory.alignment, memory.size // memory.alignment
             names = ", ".join(item.buffer.name for item in items)
-            lines.append(
-                f"{function.name}, {memory.name}: {used} of {total} registers: {names}"
-            )
+            lines.append(f"{function.name}, {memory.name}: {used} of {total} registers: {names}")
             continue
         room = "" if memory.base is None else f" of {memory.size:,}"
         lines.append(f"{function.name}, {memory.name}: {top:,}{room} bytes")
