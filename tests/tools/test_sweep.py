@@ -97,6 +97,17 @@ def test_a_point_that_fails_is_a_row_with_its_error():
     assert all("'hvx.threads' must be" in row["error"] for row in out_of_range)
 
 
+def test_a_scripts_results_cannot_pass_for_the_sweeps_own():
+    Path("mine.py").write_text(
+        "async def main(machine):\n"
+        "    await (await machine.open_device()).noop(1)\n"
+        "    return {'error': 0.001, 'device_time_us': -1}\n"
+    )
+    (point,) = points("mine.py")
+    assert (point["results.error"], point["results.device_time_us"]) == (0.001, -1)
+    assert point["device_time_us"] > 0
+
+
 def test_policies_are_an_axis_and_may_be_the_users():
     Path("mine.py").write_text(
         "from accelemu.kmd.sched.policies import Fifo\nclass Mine(Fifo): ..."

@@ -18,6 +18,8 @@ from accelemu.uapi.errors import InputError
 FORMAT_VERSION = 1
 ERROR, FORMAT = "error", "format"
 USUAL = ("device_time_us", "total_time_us", "verified", "findings", "job_count")
+_OWN = (DEVICE, POLICY, SEED, ERROR, FORMAT, *USUAL)
+"""The columns whose names no parameter or result of a script may take."""
 
 Figures: TypeAlias = dict[str, Value]
 
@@ -27,7 +29,8 @@ def figures_of(document: Mapping[str, Any]) -> Figures:
     document = dict(document)
     findings, engines = document.pop("findings"), document.pop("engines")
     document |= {"findings": len(findings), "job_count": document.pop("jobs")}
-    document |= document.pop("results", {})
+    for name, value in document.pop("results", {}).items():
+        document[f"results.{name}" if name in _OWN else name] = value
     figures = dict(_numbers(document, depth=2))
     kinds = collections.defaultdict(list)
     for name, busy in engines.items():  # hvx0 to hvx5 make one column, as do 24 cubes.
@@ -54,8 +57,7 @@ class Results:
 
     @classmethod
     def of(cls, axes: Sequence[Axis], points: Iterable[tuple[Point, Figures]]) -> "Results":
-        taken = (DEVICE, POLICY, SEED, ERROR, FORMAT, *USUAL)
-        names = [f"p.{a.key}" if a.flag and a.key in taken else a.key for a in axes]
+        names = [f"p.{a.key}" if a.flag and a.key in _OWN else a.key for a in axes]
         rows = [
             figures | dict(zip(names, map(parse_value, point), strict=True))
             for point, figures in points
