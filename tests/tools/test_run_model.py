@@ -55,6 +55,12 @@ def expected():
     return np.tanh(TABLE[np.load("ids.npy")] * np.load("x.npy") @ WEIGHTS)
 
 
+def test_an_output_does_not_replace_the_model():
+    before = Path("m.onnx").read_bytes()
+    assert "m.onnx is also an input" in refusal(f"m.onnx {GIVEN} --out y=m.onnx")
+    assert Path("m.onnx").read_bytes() == before
+
+
 def with_external_data(location, model="m.onnx"):
     """The table is moved to a file, and the model then says that it is at `location`."""
     proto = small()

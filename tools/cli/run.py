@@ -96,8 +96,8 @@ def command(
         run_capture(Path(target), values, trace, seed, as_json)
         return
     profiles = load_profiles(devices, overrides)
-    sources = [target, *devices, *faults, *inputs.values()]
-    _check_paths(sources, outputs, {"--trace": trace, "--csv": csv}, timing_only)
+    sources = [target, *devices, *faults, (policy or "").rpartition(":")[0]]
+    _check_paths(sources, inputs, outputs, {"--trace": trace, "--csv": csv}, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
     uncalibrated = [profile.name for profile in profiles if not profile.calibrated]
@@ -156,18 +156,22 @@ def _is_capture(target: str) -> bool:
 
 def _check_paths(
     sources: list[str],
+    inputs: Mapping[str, str],
     outputs: Mapping[str, str],
     others: Mapping[str, Path | None],
     timing_only: bool,
 ) -> None:
     if outputs and timing_only:
         raise InputError("--out needs values, which --timing-only does not compute")
+    read = [Path(path).resolve() for path in sources if Path(path).is_file()]
     for name, path in outputs.items():
         check_writable(name, Path(path))
+        if Path(path).resolve() in read:  # An array, though, may be updated in place.
+            raise InputError(f"--out {name}: {path} is also an input, and not an array")
     written = [Path(path).resolve() for path in outputs.values()]
     if len(set(written)) < len(written):
         raise InputError("--out: two outputs have the same file")
-    read = [Path(path).resolve() for path in sources if Path(path).is_file()]
+    read += [Path(path).resolve() for path in inputs.values() if Path(path).is_file()]
     for option, other in others.items():
         if other is not None:
             if other.resolve() in (*written, *read):

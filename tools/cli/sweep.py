@@ -109,6 +109,8 @@ def command(
     """
     if plot is not None:
         check_plot(plot)
+        if csv is not None and csv.resolve() == plot.resolve():
+            raise InputError(f"--plot {plot}: that file is also the --csv")
     if target is None and saved is not None:
         results = Results.load(saved)
         _check_axis(x, list(results.axes))
@@ -127,7 +129,9 @@ def command(
             sources=sources_of([target, *(each.rpartition(":")[0] for each in policies)]),
             time_limit=time_limit,
         )
-        if csv and csv.resolve() in (Path(each).resolve() for each in (target, *inputs.values())):
+        profiles = (name for each in devices for name in values_of("--device", each))
+        read = map(Path, (target, *base.sources, *profiles, *faults, *inputs.values()))
+        if csv and csv.resolve() in (path.resolve() for path in read if path.is_file()):
             raise InputError(f"--csv {csv}: that file is also an input")
         _check_axis(x, list(Results.of(axes, ()).axes))
         results = _run(Grid(base, axes), csv, jobs, cluster)
