@@ -48,8 +48,8 @@ class PreparedModel(base.BackendRep):
                 names = ", ".join(self._model.inputs) or "nothing"
                 raise InputError(f"{self._model.name} takes {names}: not {len(arrays)} inputs")
             inputs = dict(zip(self._model.inputs, arrays, strict=True))
-        outputs = self.machine.run(self._run, inputs)
-        return base.namedtupledict("Outputs", list(outputs))(*outputs.values())
+        outputs, order = self.machine.run(self._run, inputs), self._model.outputs
+        return base.namedtupledict("Outputs", order)(*(outputs[name] for name in order))
 
     async def _run(self, machine: Machine, inputs: Mapping[str, Any]) -> dict[str, Any]:
         if self._session is None:

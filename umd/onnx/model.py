@@ -160,7 +160,7 @@ def _read(name: str, proto: ModelProto, find: Finder | None) -> Model:
             weights[node.output[0]] = read_tensor(node.attribute[0].t, find)
         else:
             nodes.append(_detached(node, find))
-    outputs = tuple(dict.fromkeys(each.name for each in graph.output))
+    outputs = tuple(each.name for each in graph.output)
     ordered = protos.needed(nodes, [*weights, *inputs], outputs)
     return Model(name, inputs, outputs, weights, tuple(ordered), {"": version} | opsets)
 

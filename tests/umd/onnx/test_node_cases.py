@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper
+from onnx_models import Builder
 
 from accelemu.tools.onnx_backend import Backend
 from accelemu.uapi import InputError
@@ -118,3 +119,10 @@ def test_the_interface_runs_a_node_and_judges_a_model():
     with pytest.raises(UnsupportedError, match="Atan"):
         Backend.run_node(onnx.helper.make_node("Atan", ["x"], ["y"]), [x])
     assert [Backend.supports_device(each) for each in ("CPU", "gpu", "CUDA")] == [True, True, False]
+
+
+def test_an_output_that_is_listed_twice_does_not_shift_the_others():
+    b = Builder()
+    y = b.Neg(x := b.input("x", [1]))
+    results = Backend.run_model(b.model(y, y, x), [np.float32([2])])
+    assert [each.item() for each in results] == [-2, -2, 2]
