@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Test processes run side by side, and threaded BLAS only makes them fight over the cores.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -8,6 +9,9 @@ import pytest
 from recorder import Recorder
 
 from accelemu.firmware.sim import VirtualClock
+
+# A shell's background job ignores SIGINT, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
