@@ -160,8 +160,7 @@ class _Index:
         return self._links[-1] is link
 
     def append(self, link: FenceChain) -> None:
-        if len(self._links) % 16 == 0:
-            self._trim()
+        self._trim()
         self._links.append(link)
 
     def oldest_above(self, point: int, newest: FenceChain) -> FenceChain:

@@ -10,6 +10,7 @@ from accelemu.tools.run.activity import Activity
 from accelemu.tools.run.experiment import Experiment
 
 _FACTOR = 10
+_TINY = "64"
 _LIMIT = 11
 """A tenth is allowed for noise, and for the processor's caches."""
 _LEAST_MIB = 4
@@ -35,9 +36,10 @@ def tenfold() -> Iterator[Result]:
     for workload, device, key, usual, others, values in _CASES:
         parameters = dict(pair.split("=") for pair in others.split())
         profiles = tuple(load_profiles([device]))
+        sizes = (parameters | {key: str(size)} for size in (usual, _FACTOR * usual))
         tiny, small, large = (
-            Experiment(workload, profiles, parameters | {key: str(size)}, timing_only=not values)
-            for size in (1, usual, _FACTOR * usual)
+            Experiment(workload, profiles, each, timing_only=not values)
+            for each in (dict.fromkeys([key, *parameters], _TINY), *sizes)
         )
         (seconds, mib), (more_seconds, more_mib) = (
             in_new_process(functools.partial(_cost, tiny, run)) for run in (small, large)

@@ -27,7 +27,7 @@ from accelemu.umd.native.timeline import Point, Timeline
 if TYPE_CHECKING:
     from accelemu.umd.native.device import NativeDevice
 
-MAX_IN_FLIGHT = 4096
+MAX_IN_FLIGHT = 1024
 """A launch beyond this many unfinished jobs first waits for half of them."""
 
 _EXPLAINED_JOBS = 3
