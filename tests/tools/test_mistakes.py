@@ -48,3 +48,15 @@ def test_a_closed_pipe_ends_a_run_quietly_and_loses_no_file(tmp_path, line):
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
     assert (tmp_path / "t.csv").exists() == ("--csv" in line)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk_is_one_message():
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "accelemu.tools", "devices"]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (
+        2,
+        "accelemu: cannot write: No space left on device\n",
+    )

@@ -61,6 +61,12 @@ def test_an_output_does_not_replace_the_model():
     assert Path("m.onnx").read_bytes() == before
 
 
+def test_a_trace_does_not_replace_the_weights():
+    Path("w.bin").write_bytes(b"weights")
+    assert "also an input" in refusal(f"m.onnx {GIVEN} --trace w.bin")
+    assert Path("w.bin").read_bytes() == b"weights"
+
+
 def with_external_data(location, model="m.onnx"):
     """The table is moved to a file, and the model then says that it is at `location`."""
     proto = small()

@@ -130,6 +130,7 @@ def test_policies_are_an_axis_and_may_be_the_users():
         ("noop --device gpu,gup", "unknown device 'gup'"),
         ("noop --policy fifo,fare", "did you mean 'fair'"),
         ("noop -p jobs=1,2 --x job", "did you mean 'jobs'"),
+        ("noop --y device_time", "did you mean 'device_time_us'"),
         ("noop --plot a.jpg", ".png or .svg"),
         ("noop --csv no/r.csv", "cannot write"),
         ("squares.py -p n=1 --csv squares.py", "also an input"),

@@ -4,6 +4,7 @@ Each subcommand is a module of this package that defines `command`, and is impor
 used: `accelemu --help` must not wait for numpy, Trio or the headers.
 """
 
+import errno
 import importlib
 import os
 
@@ -86,6 +87,11 @@ class _LazyGroup(click.Group):
         except BrokenPipeError:
             leave_if_unread()
             raise
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            note(f"cannot write: {error.strerror}")
+            ctx.exit(2)
         except ValueError as error:
             from accelemu.uapi.errors import InputError  # Its package loads the headers.
 

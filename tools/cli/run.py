@@ -1,6 +1,7 @@
 """`accelemu run`: a workload or a user's script on a freshly booted machine."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,6 +26,8 @@ from accelemu.tools.spreadsheet import write_csv
 from accelemu.tools.workloads import load_workload, workload_names
 from accelemu.uapi.errors import InputError
 from accelemu.umd import JobError
+
+_WEIGHTS = (".onnx", ".onnx_data", ".data", ".bin", ".safetensors", ".gguf")
 
 
 class _RunCommand(click.Command):
@@ -97,6 +100,7 @@ def command(
         return
     profiles = load_profiles(devices, overrides)
     sources = [target, *devices, *faults, (policy or "").rpartition(":")[0]]
+    sources += _model_files([target, *parameters.values()])
     _check_paths(sources, inputs, outputs, {"--trace": trace, "--csv": csv}, timing_only)
     activity = Activity()
     heading = {"workload": target, "devices": [profile.name for profile in profiles], "seed": seed}
@@ -152,6 +156,13 @@ def _is_capture(target: str) -> bool:
     if path.suffix.lower() == ".toml":
         raise InputError(f"{target} cannot be run: give it to an option, as in --device {target}")
     return bool(path.suffix) or path.exists()
+
+
+def _model_files(names: list[str]) -> list[str]:
+    """The weights in or beside each that is a path. Which a model needs shows only as it loads."""
+    paths = [Path(name) for name in names if os.path.exists(name)]
+    folders = {path if path.is_dir() else path.parent for path in paths}
+    return [str(file) for each in folders for file in each.glob("*") if file.suffix in _WEIGHTS]
 
 
 def _check_paths(

@@ -142,6 +142,8 @@ def command(
         echo_json(heading | {"points": results.rows})
     else:
         click.echo(_as_text(results, y))
+    if y not in results.metrics:  # Known only now, and the results are safe.
+        raise InputError(f"--y {y}: there is no such figure; {did_you_mean(y, results.metrics)}")
     if plot is not None:
         picture.plot(results, plot, target or str(saved), x, y)
     if results.failed and saved is None:

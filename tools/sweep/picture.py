@@ -10,7 +10,6 @@ from accelemu.firmware.profile import Value
 from accelemu.tools.plot import figure
 from accelemu.tools.sweep.grid import SEED
 from accelemu.tools.sweep.results import ERROR, Results
-from accelemu.uapi.errors import InputError, did_you_mean
 
 _MARKERS = "os^Dv"
 _MAX_TICKS = 12
@@ -19,8 +18,6 @@ _MAX_NAMED_LINES = 20
 
 def plot(results: Results, path: Path, title: str, x: str | None, y: str) -> None:
     """Seeds give a mean and a range. Points that failed are left out."""
-    if y not in results.metrics:
-        raise InputError(f"--y {y}: there is no such figure; {did_you_mean(y, results.metrics)}")
     x = x or _longest_axis(results)
     others = [name for name in results.varying if name not in (x, SEED)]
     lines: dict[str, dict[Value, list[float]]] = collections.defaultdict(dict)
