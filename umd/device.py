@@ -4,6 +4,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import numpy.typing as npt
+import trio
 
 from accelemu.uapi.errors import InputError
 from accelemu.uapi.syscalls import Syscalls
@@ -28,7 +29,8 @@ class Device:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        with trio.CancelScope(shield=True):
+            await self.close()
 
     async def close(self) -> None:
         """Close the node, which frees all that was made on it."""

@@ -4,6 +4,7 @@ import struct
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import trio
 
 from accelemu.uapi.cmd.aie import IMAGE_HEADER
 from accelemu.uapi.errors import InputError
@@ -116,7 +117,11 @@ class Context:
         await (await self.launch(program, *arguments)).wait()
 
     async def close(self) -> None:
-        """Give up the columns. The driver lets unfinished commands run on for 2 s."""
+        """Give up the columns, even if cancelled. Unfinished commands may run on for 2 s."""
+        with trio.CancelScope(shield=True):
+            await self._close()
+
+    async def _close(self) -> None:
         memory = self.memory
         await memory.process.clock.gate()
         if self._closed or memory.fd < 0:

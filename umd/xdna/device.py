@@ -6,10 +6,12 @@ it touches shared state, so their order comes from the seed and not from Trio's 
 
 import contextlib
 import struct
+from collections.abc import AsyncIterator
 from typing import Self
 
 import numpy as np
 import numpy.typing as npt
+import trio
 
 from accelemu.uapi.clock import MS
 from accelemu.uapi.cmd.aie import CORE_ROWS
@@ -121,11 +123,8 @@ class XdnaDevice(MappedDevice[Buffer]):
         )
         context = Context(self._memory, created, target, self._preemptible)
         if programs:
-            try:
+            async with _closing_on_failure(context):
                 await context.load(*programs)
-            except Exception:
-                await context.close()
-                raise
         return context
 
     async def matmul(
@@ -174,5 +173,16 @@ class XdnaDevice(MappedDevice[Buffer]):
     async def warm_context(self, *programs: Program) -> Context:
         """Operators are timed as benchmarks time them, with the overlay already in the tiles."""
         context = await self.context(*programs)
-        await self.process.clock.sleep(_LOAD_TIME)
+        async with _closing_on_failure(context):
+            await self.process.clock.sleep(_LOAD_TIME)
         return context
+
+
+@contextlib.asynccontextmanager
+async def _closing_on_failure(context: Context) -> AsyncIterator[None]:
+    """Nobody else knows of it yet, so a cancellation would keep its columns from every client."""
+    try:
+        yield
+    except (Exception, trio.Cancelled):
+        await context.close()
+        raise

@@ -150,3 +150,26 @@ async def test_mistakes_are_refused_before_the_device_sees_them(virtual_clock):
         assert refused.value.errno == errno.ENODEV
         await context.run(*product.call)
         assert product.right
+
+
+@pytest.mark.accelemu("xdna-npu1")
+async def test_a_cancelled_operator_gives_its_columns_back(machine, device):
+    a, solver = np.ones((64, 64), np.int8), machine.kernel.devices[0].solver
+    await device.matmul(a, a)
+    start = trio.current_time()
+    await device.matmul(a, a)
+    whole = trio.current_time() - start
+    for part in (0.01, 0.5, 0.9, 0.99, 0.995, 0.998, 0.9995):
+        with trio.move_on_after(part * whole):
+            await device.matmul(a, a)
+        assert not solver.partitions
+
+
+@pytest.mark.accelemu("xdna-npu1")
+async def test_a_cancelled_block_closes_its_device(machine):
+    with trio.move_on_after(1):
+        async with await machine.open_device() as device:
+            await device.context(columns=2)
+            await trio.sleep_forever()
+    await trio.sleep(1)
+    assert not machine.kernel.devices[0].solver.partitions
