@@ -61,6 +61,7 @@ def test_the_tutorials_scripts(monkeypatch, arguments, status, text):
     assert (result.exit_code, text in result.stdout) == (status, True), result.output
 
 
+@pytest.mark.slow
 def test_the_machine_fixture_works_in_a_project_with_no_configuration(tmp_path):
     (tmp_path / "test_it.py").write_bytes((EXAMPLES / "test_my_runtime.py").read_bytes())
     done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True)

@@ -31,6 +31,7 @@ WORKLOADS = [
 
 
 @pytest.mark.parametrize(("workload", "device", "values"), WORKLOADS)
+@pytest.mark.slow
 def test_a_workload_is_right_and_clean(workload, device, values):
     assert document("run", workload, *parameters(**values), "--device", device, "--check")[
         "verified"

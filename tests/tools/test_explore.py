@@ -43,6 +43,7 @@ def test_it_finds_shrinks_and_replays_a_bug_that_a_plain_run_misses():
     assert f"injected  {failure['perturbations'][0]}" in summary
 
 
+@pytest.mark.slow
 def test_many_processes_give_the_answer_of_one():
     line = "stale_read.py --seeds 40 --keep-going"
     assert explore(f"{line} -j2") == explore(line)

@@ -83,6 +83,7 @@ async def test_a_long_running_job_that_polls_for_ever(machine):
 
 
 @impatient
+@pytest.mark.slow
 async def test_much_work_is_no_livelock(machine, device, stream):
     cb = CommandBuilder()
     with cb.loop(0, 6000):

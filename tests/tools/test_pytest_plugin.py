@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from made_trace import trace
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -42,6 +43,7 @@ def test_the_page_is_a_suite_that_passes(tmp_path):
     assert " 10 passed in " in pytest_in(tmp_path, "\n\n".join(blocks))
 
 
+@pytest.mark.slow
 def test_options_findings_and_the_trace_of_a_failure(tmp_path):
     options = ["--accelemu-seeds=2", "--accelemu-check", "--accelemu-traces=kept"]
     output = pytest_in(tmp_path, SUITE, *options, "--accelemu-device=gpu", "--accelemu-device=vgem")

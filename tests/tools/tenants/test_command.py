@@ -44,6 +44,7 @@ def run(tmp_path):
 
 
 @pytest.mark.parametrize("device", ["xdna-npu4-spatial", "xdna-npu1", "aic100"])
+@pytest.mark.slow
 def test_each_way_shares_as_it_says(run, device):
     document = run(device, "--json")
     assert document["verified"] is True

@@ -118,6 +118,7 @@ async def test_pipelined_loops_of_any_length(keys, device, rng):
     np.testing.assert_allclose(o, attended(q, k, v, keys), atol=2e-3)
 
 
+@pytest.mark.slow
 async def test_each_pass_can_be_switched_off(device, rng):
     q, k, v = rng.standard_normal((3, 96, 32)).astype(np.float16)
     program = attend.compile(device, q, k, v, o := np.zeros(q.shape, np.float32), 96)
@@ -127,6 +128,7 @@ async def test_each_pass_can_be_switched_off(device, rng):
         np.testing.assert_allclose(o, attended(q, k, v, 96), atol=2e-3, err_msg=name)
 
 
+@pytest.mark.slow
 async def test_a_dump_from_any_level_gives_the_same_code(device):
     q = np.zeros((96, 32), np.float16)
     program = attend.compile(device, q, q, q, q.astype(np.float32), 96)

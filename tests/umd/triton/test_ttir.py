@@ -183,6 +183,7 @@ def random_copy(seed):
 
 @EACH
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 async def test_any_address_and_mask_moves_what_numpy_does(device, seed):
     lines, *parts = random_copy(seed)
     source, loaded, target, stored = (part.values for part in parts)
