@@ -67,9 +67,9 @@ class VirtualClock(trio.abc.Clock, trio.abc.Instrument):
                 self.now = timeline.now
             due = timeline.next_event()
             if due < when:
-                first, when, due = timeline, due, when
-            if due < horizon:
-                horizon = due + 1
+                first, when, horizon = timeline, due, min(horizon, when + 1)
+            else:
+                horizon = min(horizon, due + 1)
         if first is not None:
             first.resume(horizon)
         elif limit != math.inf:
